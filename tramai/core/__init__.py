@@ -1,0 +1,1 @@
+"""Values, errors and plug-in protocols that every other layer shares."""

@@ -1,0 +1,83 @@
+"""Images and documents that go to the model beside the prompt."""
+
+import mimetypes
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar, Self
+
+from tramai.core.errors import ConfigurationError
+
+_SIGNATURES = {
+    b"\x89PNG\r\n\x1a\n": "image/png",
+    b"\xff\xd8\xff": "image/jpeg",
+    b"GIF8": "image/gif",
+    b"%PDF-": "application/pdf",
+}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Attachment:
+    """Holds either `data` with its `media_type`, or a `url` that the vendor fetches."""
+
+    data: bytes | None = field(default=None, repr=False)
+    url: str | None = None
+    media_type: str | None = None
+    name: str | None = None
+
+    _accepted: ClassVar[tuple[str, ...]] = ()
+
+    def __post_init__(self) -> None:
+        kind = type(self).__name__
+        if self.url is not None and self.data is None:
+            if not self.url.lower().startswith(("http://", "https://")):
+                raise ConfigurationError(
+                    f"The URL of this {kind} must start with http:// or https://. "
+                    f"For a file, use {kind}.from_path()."
+                )
+        elif not self.data or not isinstance(self.data, bytes) or self.url is not None:
+            raise ConfigurationError(f"This {kind} needs either bytes that are not empty, or a URL.")
+        elif not (self.media_type or "").startswith(self._accepted):
+            raise ConfigurationError(
+                f"{self.name or 'The data'} is {self.media_type or 'of an unknown type'}, and {kind} takes "
+                f"{', '.join(self._accepted)}. Convert it, or pass media_type= if it is one of these."
+            )
+
+    @classmethod
+    def from_bytes(cls, data: bytes, *, media_type: str | None = None, name: str | None = None) -> Self:
+        """Attach bytes. Their type is read from their first bytes, else from `name`."""
+        return cls(data=data, media_type=media_type or _sniff(data) or _by_name(name), name=name)
+
+    @classmethod
+    def from_path(cls, path: str | os.PathLike[str], *, media_type: str | None = None) -> Self:
+        """Attach a file, which is read now."""
+        return cls.from_bytes(Path(path).read_bytes(), media_type=media_type, name=Path(path).name)
+
+    @classmethod
+    def from_url(cls, url: str) -> Self:
+        """Attach a URL. It is passed to the vendor; tramai never fetches it."""
+        return cls(url=url)
+
+
+class Image(Attachment):
+    """A PNG, JPEG, GIF or WebP image."""
+
+    __slots__ = ()
+    _accepted = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+
+class Document(Attachment):
+    """A PDF or a text file."""
+
+    __slots__ = ()
+    _accepted = ("application/pdf", "application/json", "text/")
+
+
+def _sniff(data: bytes) -> str | None:
+    if data[:4] == b"RIFF" and data[8:12] == b"WEBP":
+        return "image/webp"
+    return next((kind for start, kind in _SIGNATURES.items() if data[: len(start)] == start), None)
+
+
+def _by_name(name: str | None) -> str | None:
+    return mimetypes.guess_type(name)[0] if name else None

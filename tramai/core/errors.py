@@ -1,0 +1,122 @@
+"""The error tree.
+
+TramaiError
+├── ConfigurationError            a mistake in the program; trying again cannot help
+├── ProviderError                 a request failed
+│   ├── RoutesExhaustedError
+│   └── CircuitOpenError
+├── DeadlineExceededError
+├── TokenBudgetExceededError
+│   └── AllowanceExceededError
+├── StructuredOutputError
+├── TruncatedOutputError
+├── RefusalError
+└── ToolLoopError
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tramai.core.results import CallReport
+    from tramai.core.usage import Usage
+
+# 498 is Groq's "no capacity".
+_TRANSIENT_STATUSES = frozenset({408, 409, 425, 429, 498})
+
+
+class TramaiError(Exception):
+    """The base of every error. `report` tells how the failed call went, and is `None` outside a call."""
+
+    report: "CallReport | None" = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The default calls `__init__` with `args`, which loses keywords and garbles built messages.
+        return type(self).__new__, (type(self), *self.args), self.__dict__
+
+
+class ConfigurationError(TramaiError):
+    """A service, an engine or an option is set up wrongly."""
+
+
+class ProviderError(TramaiError):
+    """A request failed. Unless it is given, `retryable` follows from `status`."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        status: int | None = None,
+        retryable: bool | None = None,
+        retry_after: float | None = None,
+        route: str | None = None,
+        out_of_quota: bool = False,
+        usage: "Usage | None" = None,
+    ) -> None:
+        super().__init__(message)
+        if retryable is None:
+            retryable = status is not None and (status in _TRANSIENT_STATUSES or status >= 500)
+        self.status = status
+        self.retryable = retryable and not out_of_quota
+        self.retry_after = retry_after
+        self.route = route
+        self.out_of_quota = out_of_quota
+        self.usage = usage
+
+
+class RoutesExhaustedError(ProviderError):
+    """Every route failed. `errors` has the last failure of each, in order."""
+
+    def __init__(self, errors: Sequence[ProviderError]) -> None:
+        self.errors = tuple(errors)
+        last = self.errors[-1] if self.errors else None
+        super().__init__(
+            "Every route failed. " + " | ".join(f"{error.route}: {error}" for error in self.errors),
+            status=last.status if last else None,
+            retryable=any(error.retryable for error in self.errors),
+            retry_after=min((e.retry_after for e in self.errors if e.retry_after is not None), default=None),
+            route=last.route if last else None,
+            out_of_quota=last is not None and all(error.out_of_quota for error in self.errors),
+        )
+
+
+class CircuitOpenError(ProviderError):
+    """No request was sent, because the breaker is open. It is probed again after `retry_after`."""
+
+
+class DeadlineExceededError(TramaiError):
+    """The call did not, or cannot, end within its `deadline`."""
+
+
+class TokenBudgetExceededError(TramaiError):
+    """A hard token limit ended the call."""
+
+
+class AllowanceExceededError(TokenBudgetExceededError):
+    """An `Allowance` has too little left for the call."""
+
+
+class StructuredOutputError(TramaiError):
+    """No reply was valid. `raw` is the last one, and `attempts` counts them."""
+
+    def __init__(self, raw: str, attempts: int, *, reason: str = "") -> None:
+        replies = "1 reply" if attempts == 1 else f"{attempts} replies"
+        super().__init__(f"The model gave no valid answer in {replies}. {reason}".strip())
+        self.raw = raw
+        self.attempts = attempts
+
+
+class TruncatedOutputError(TramaiError):
+    """The reply was cut at the length limit. `partial` is the text that arrived."""
+
+    def __init__(self, partial: str) -> None:
+        super().__init__("The reply was cut off at the length limit. Raise max_tokens, or ask for less.")
+        self.partial = partial
+
+
+class RefusalError(TramaiError):
+    """The model, or the vendor's filter, refused to answer."""
+
+
+class ToolLoopError(TramaiError):
+    """The model still called tools after `max_tool_rounds`."""

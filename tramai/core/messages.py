@@ -1,0 +1,87 @@
+"""What goes to a model and what comes back, in no vendor's format."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+from tramai.core.attachments import Attachment
+from tramai.core.usage import Usage
+
+Role = Literal["system", "user", "assistant", "tool"]
+FinishReason = Literal["stop", "tool_calls", "length", "refusal"]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    """A model's request to run a tool. `arguments` is JSON text."""
+
+    id: str
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """One message. A tool's result has the role "tool" and its call's `tool_call_id`.
+
+    `provider_data` is opaque JSON, such as signed thinking. It goes back only to `route`, which wrote it.
+    """
+
+    role: Role
+    content: str
+    _: KW_ONLY
+    attachments: Sequence[Attachment] = ()
+    tool_calls: Sequence[ToolCall] = ()
+    tool_call_id: str | None = None
+    is_error: bool = False
+    provider_data: Any = None
+    route: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSpec:
+    """A tool as the model sees it. `name` is one that every vendor accepts."""
+
+    name: str
+    description: str
+    parameters: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class OutputSchema:
+    """The JSON Schema of the answer.
+
+    If `native`, it fits the provider's schema mode and is sent as it is. If not, the messages state it.
+    """
+
+    name: str
+    schema: Mapping[str, Any]
+    _: KW_ONLY
+    native: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ModelRequest:
+    """One request to one model. A setting that is `None` is not sent."""
+
+    model: str
+    messages: Sequence[Message]
+    _: KW_ONLY
+    temperature: float | None = None
+    max_tokens: int | None = None
+    tools: Sequence[ToolSpec] = ()
+    output_schema: OutputSchema | None = None
+    extra_body: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ModelResponse:
+    """One whole reply. `content` has no reasoning, and `usage` is `None` if the server gave none."""
+
+    content: str
+    tool_calls: Sequence[ToolCall] = ()
+    _: KW_ONLY
+    finish_reason: FinishReason = "stop"
+    usage: Usage | None = None
+    route: str | None = None
+    provider_data: Any = None

@@ -1,0 +1,91 @@
+"""Resources that belong to one event loop, such as connection pools."""
+
+import asyncio
+import contextlib
+import os
+import weakref
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+# Keeps open resources from the garbage collector, which cannot close them properly. In a forked child
+# the parent's stay here for good: closing them would break the sockets that the parent still uses.
+_OPEN: set["_Held[Any]"] = set()
+
+
+class _Held(Generic[T]):
+    """One loop's resource, closed by an async generator that the loop finalises when it shuts down."""
+
+    def __init__(self, value: T, close: Callable[[T], Awaitable[object]] | None, owner: "_Table[T]") -> None:
+        self.value = value
+        self.key = (asyncio.get_running_loop(), os.getpid())
+        self._keeper = self._keep(close, owner)
+        with contextlib.suppress(StopIteration):
+            self._keeper.asend(None).send(None)
+        _OPEN.add(self)
+
+    async def _keep(
+        self, close: Callable[[T], Awaitable[object]] | None, owner: "_Table[T]"
+    ) -> AsyncGenerator[None]:
+        try:
+            yield
+        finally:
+            if self.key[1] == os.getpid():
+                if owner.get(self.key) is self:
+                    del owner[self.key]
+                try:
+                    if close is not None:
+                        await close(self.value)
+                finally:
+                    _OPEN.discard(self)
+
+    async def aclose(self) -> None:
+        if not self._keeper.ag_running:
+            await self._keeper.aclose()
+
+    def close_soon(self) -> None:
+        """Have its own loop close it. A loop that shuts down first closes it then."""
+        loop, pid = self.key
+        if pid == os.getpid():
+            with contextlib.suppress(RuntimeError):
+                loop.call_soon_threadsafe(self._drop)
+
+    def _drop(self) -> None:
+        self._closing = asyncio.ensure_future(self.aclose())
+
+
+_Table = dict[tuple[asyncio.AbstractEventLoop, int], _Held[T]]
+
+
+class PerLoop(Generic[T]):
+    """One `T` for each running loop and process, closed when the loop shuts down or this is dropped.
+
+    `close` must not refer to the owner of this object, or neither is ever dropped.
+    """
+
+    def __init__(self, close: Callable[[T], Awaitable[object]] | None = None) -> None:
+        self._close = close
+        self._table: _Table[T] = {}
+        weakref.finalize(self, _close_all_soon, self._table).atexit = False
+
+    def get(self, create: Callable[[], T]) -> T:
+        """The running loop's value, made by `create` on first use."""
+        key = (asyncio.get_running_loop(), os.getpid())
+        held = self._table.get(key)
+        if held is None:
+            held = self._table[key] = _Held(create(), self._close, self._table)
+        return held.value
+
+    async def aclose(self) -> None:
+        """Close the running loop's value now, and the others on their own loops."""
+        mine = self._table.pop((asyncio.get_running_loop(), os.getpid()), None)
+        _close_all_soon(self._table)
+        if mine is not None:
+            await mine.aclose()
+
+
+def _close_all_soon(table: "_Table[Any]") -> None:
+    for key in list(table):
+        if (held := table.pop(key, None)) is not None:
+            held.close_soon()

@@ -1,0 +1,44 @@
+"""What the engine asks of a provider."""
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from tramai.core.messages import ModelRequest, ModelResponse
+
+
+class Provider(Protocol):
+    """A model server. `complete` is all that a provider must have.
+
+    The engine also uses these where it finds them:
+
+    - `stream(request)`: see `StreamingProvider`.
+    - `name`: the vendor, for route names, prices and traces.
+    - `endpoint`: where requests go, with no secret in it. It is part of cache keys.
+    - `default_model`: the model for a service that names none. `None` means that one must be named.
+    - `max_concurrency`: the most requests in flight on one event loop. The engine enforces it.
+    - `check(model)`: raises `ConfigurationError` for what is known to be wrong before any request.
+    - `async prepare(model)`: slow, one-time set-up, which no `timeout` or `deadline` counts.
+    - `schema_mode(model, has_tools)`: a `SchemaMode`, or `None` to have the prompt state the schema.
+    - `async aclose()`: frees what the provider opened. A later request opens it again.
+    """
+
+    async def complete(self, request: ModelRequest, /) -> ModelResponse: ...
+
+
+class StreamingProvider(Provider, Protocol):
+    def stream(self, request: ModelRequest, /) -> AsyncIterator[str | ModelResponse]:
+        """Yield text pieces, then the whole response. Yield "" for any other sign of life."""
+        ...
+
+
+@dataclass(frozen=True, slots=True)
+class SchemaMode:
+    """How a server enforces a schema.
+
+    `dialect` names the limits that the schema must fit; "grammar" is a server that masks tokens.
+    `in_prompt` is for servers that may not show the schema to the model.
+    """
+
+    dialect: Literal["openai", "anthropic", "grammar"]
+    in_prompt: bool = False
