@@ -20,6 +20,7 @@ class _Held(Generic[T]):
     def __init__(self, value: T, close: Callable[[T], Awaitable[object]] | None, owner: "_Table[T]") -> None:
         self.value = value
         self.key = (asyncio.get_running_loop(), os.getpid())
+        self._closed = False
         self._keeper = self._keep(close, owner)
         with contextlib.suppress(StopIteration):
             self._keeper.asend(None).send(None)
@@ -31,6 +32,7 @@ class _Held(Generic[T]):
         try:
             yield
         finally:
+            self._closed = True
             if self.key[1] == os.getpid():
                 if owner.get(self.key) is self:
                     del owner[self.key]
@@ -41,7 +43,7 @@ class _Held(Generic[T]):
                     _OPEN.discard(self)
 
     async def aclose(self) -> None:
-        if not self._keeper.ag_running:
+        if not self._closed:
             await self._keeper.aclose()
 
     def close_soon(self) -> None:
