@@ -1,0 +1,69 @@
+"""Finds the GGUF file for a model name, and keeps fetched models in the user's cache folder."""
+
+import os
+import shutil
+from pathlib import Path
+from urllib.parse import quote
+
+from tramai.core.errors import ConfigurationError
+from tramai.providers.local.server import try_loading
+
+# Raise this when the converter or the chat template changes, so that models are converted again.
+_FORMAT = "v1"
+
+
+def is_path(model: str) -> bool:
+    return model.lower().endswith(".gguf") or model.startswith((".", "~")) or os.path.isabs(model)
+
+
+def existing_file(model: str) -> Path:
+    path = Path(os.path.abspath(os.path.expanduser(model)))
+    if not os.path.isfile(path):
+        raise ConfigurationError(
+            f"There is no GGUF file at {path}. Give the path of one, or a Hugging Face name (owner/model)."
+        )
+    return path
+
+
+def model_file(model: str) -> Path:
+    """A file that llama.cpp can load, for a path or a Hugging Face name."""
+    if is_path(model):
+        path = existing_file(model)
+        try_loading(path, model)
+        return path
+    from platformdirs import user_cache_path
+
+    folder = Path(os.environ.get("TRAMAI_CACHE_DIR") or user_cache_path("tramai")).absolute() / "models"
+    path = folder / f"{quote(model.replace('/', '--'), safe='')}.{_FORMAT}.gguf"
+    try:
+        if not path.exists():
+            _store(model, path)
+    except OSError as error:
+        raise ConfigurationError(
+            f"Cannot store {model!r} in {folder}: {error}. Set TRAMAI_CACHE_DIR to use another folder."
+        ) from error
+    return path
+
+
+def _store(model: str, path: Path) -> None:
+    """`path` appears whole or not at all."""
+    from filelock import FileLock
+
+    from tramai.providers.local.hub import fetch
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    work = path.with_name("unfinished")
+    # The system frees the lock when its holder is killed, and the next holder clears what that one left.
+    with FileLock(path.with_name(".lock")):
+        if path.exists():
+            return
+        shutil.rmtree(work, ignore_errors=True)
+        try:
+            work.mkdir()
+            built = fetch(model, work)
+            try_loading(built, model)
+            with built.open("rb+") as file:
+                os.fsync(file.fileno())
+            built.replace(path)
+        finally:
+            shutil.rmtree(work, ignore_errors=True)

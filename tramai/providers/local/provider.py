@@ -1,0 +1,112 @@
+"""The provider that needs no key and no server of its own."""
+
+import os
+import threading
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from tramai.core.errors import ConfigurationError
+from tramai.core.extras import require
+from tramai.core.messages import ModelRequest, ModelResponse
+from tramai.core.provider import SchemaMode
+from tramai.core.threads import in_thread
+from tramai.providers.local import files
+from tramai.providers.local.server import Server, can_stop
+
+if TYPE_CHECKING:
+    from tramai.providers import OpenAIProvider
+
+_MODULES = ("xllamacpp", "gguf", "huggingface_hub", "numpy", "filelock", "platformdirs", "tqdm")
+# A small model that repeats itself would otherwise go on until its context is full.
+_DEFAULT_MAX_TOKENS = 1024
+
+
+@dataclass(frozen=True, slots=True)
+class _Loaded:
+    server: Server
+    wire: "OpenAIProvider"
+
+
+@dataclass(slots=True)
+class _Process:
+    """What one process has loaded. A forked child cannot rely on its parent's servers or lock."""
+
+    models: dict[str, _Loaded] = field(default_factory=dict)
+    loading: threading.Lock = field(default_factory=threading.Lock)
+
+
+class LocalProvider:
+    """Runs models with llama.cpp, inside this process.
+
+    A model's name is the path of a GGUF file or a Hugging Face name. `context_size` is the most tokens
+    that a prompt and its reply may have together.
+    """
+
+    name = "local"
+    default_model = "HuggingFaceTB/SmolLM2-360M-Instruct"
+    max_concurrency = 1
+
+    def __init__(self, *, context_size: int = 8192) -> None:
+        if not isinstance(context_size, int) or not 256 <= context_size <= 2**24:
+            raise ConfigurationError(f"context_size must be from 256 to {2**24} tokens, not {context_size!r}.")
+        self.endpoint = "local"
+        self._context_size = context_size
+        self._processes: dict[int, _Process] = {}
+
+    def __repr__(self) -> str:
+        return f"LocalProvider(context_size={self._context_size})"
+
+    def check(self, model: str) -> None:
+        require("local", "A local model", *_MODULES)
+        if files.is_path(model):
+            files.existing_file(model)
+
+    def schema_mode(self, model: str, has_tools: bool) -> SchemaMode | None:
+        # A grammar for the answer would leave the model no way to call a tool.
+        return None if has_tools else SchemaMode("grammar", in_prompt=True)
+
+    async def prepare(self, model: str) -> None:
+        """Download, convert and load `model`, as far as that is still to do."""
+        await self._wire(model)
+
+    async def complete(self, request: ModelRequest, /) -> ModelResponse:
+        wire = await self._wire(request.model)
+        return await wire.complete(_bounded(request))
+
+    async def stream(self, request: ModelRequest, /) -> AsyncGenerator[str | ModelResponse]:
+        wire = await self._wire(request.model)
+        async with aclosing(wire.stream(_bounded(request))) as pieces:
+            async for piece in pieces:
+                yield piece
+
+    async def aclose(self) -> None:
+        """Unload the models. A later request loads its model again."""
+        models = self._here().models
+        for model, loaded in list(models.items()):
+            await loaded.wire.aclose()
+            if can_stop() and models.pop(model, None):
+                loaded.server.stop()
+
+    def _here(self) -> _Process:
+        return self._processes.get(os.getpid()) or self._processes.setdefault(os.getpid(), _Process())
+
+    async def _wire(self, model: str) -> "OpenAIProvider":
+        return (self._here().models.get(model) or await in_thread(self._load, model)).wire
+
+    def _load(self, model: str) -> _Loaded:
+        from tramai.providers import OpenAIProvider
+
+        self.check(model)
+        here = self._here()
+        with here.loading:
+            if (loaded := here.models.get(model)) is None:
+                server = Server(files.model_file(model), self._context_size)
+                wire = OpenAIProvider(api_key=server.key, base_url=server.url, api="chat")
+                loaded = here.models[model] = _Loaded(server, wire)
+            return loaded
+
+
+def _bounded(request: ModelRequest) -> ModelRequest:
+    return replace(request, max_tokens=request.max_tokens or _DEFAULT_MAX_TOKENS)
