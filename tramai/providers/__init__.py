@@ -1,0 +1,6 @@
+"""Providers: each sends one request to one kind of model server."""
+
+from tramai.providers.hosted import AnthropicProvider, OllamaProvider, OpenAIProvider
+from tramai.providers.local import LocalProvider
+
+__all__ = ["AnthropicProvider", "LocalProvider", "OllamaProvider", "OpenAIProvider"]

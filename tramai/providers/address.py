@@ -1,0 +1,118 @@
+"""Where a provider's requests go, and with which credentials: from arguments and the environment."""
+
+import base64
+import hashlib
+import ipaddress
+import os
+import re
+from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
+
+from tramai.core.errors import ConfigurationError
+from tramai.providers.catalog import ANTHROPIC, AZURE, OLLAMA, OLLAMA_PORT, Vendor, vendor_at
+from tramai.providers.redaction import Secrets
+
+_HEADER_VALUE = re.compile(r"[!-~]+")
+_SECRET_PARAMETER = re.compile(r"key|token|secret|sig|pass|auth|code|credential", re.IGNORECASE)
+
+
+class Address:
+    """`problem` says why no request can be sent, and `endpoint` is the URL in a form that is safe to show."""
+
+    def __init__(self, home: Vendor, base_url: str | None, api_key: str | None, *, signed_in: bool) -> None:
+        url = _parse(home, base_url)
+        self.vendor = vendor = vendor_at(url, home)
+        self.problem: str | None = None
+        self.headers: dict[str, str] = {}
+        self.is_loopback = _is_loopback(url.hostname or "")
+
+        path = url.path.rstrip("/") or vendor.path
+        if home is ANTHROPIC:
+            path = path.removesuffix("/v1") + "/v1"
+        self._base = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{path}"
+        self._query = url.query and f"?{url.query}"
+        # A query may choose the backend, so it must tell cache keys apart, but it may also hold a key.
+        self.endpoint = self._base + (url.query and f"#{hashlib.sha256(url.query.encode()).hexdigest()[:12]}")
+
+        # A key from the environment goes only to its own vendor, or to a server that the environment names.
+        owner = home if base_url is None and not vendor.key_variables else vendor
+        source = "api_key"
+        if api_key is None and not signed_in:
+            source = next((name for name in owner.key_variables if os.environ.get(name)), "")
+            api_key = os.environ.get(source)
+        if api_key:
+            self._add_key(api_key, source, dated_azure=vendor is AZURE and "/deployments/" in path)
+        elif vendor.needs_key and not signed_in:
+            self.problem = f"{vendor.name} needs an API key. Set {vendor.key_variables[0]}, or pass api_key=."
+        for header, variable in owner.header_variables:
+            if value := os.environ.get(variable):
+                self._add_header(header, value, variable)
+
+        secrets = [str(api_key or ""), *(v for k, v in parse_qsl(url.query) if _SECRET_PARAMETER.search(k))]
+        if url.username or url.password:
+            user, password = unquote(url.username or ""), unquote(url.password or "")
+            basic = base64.b64encode(f"{user}:{password}".encode()).decode()
+            self.headers["authorization"] = f"Basic {basic}"
+            secrets += [password or user, basic]
+        # Ollama's manual has users pass "ollama" as the key.
+        self.secrets = Secrets(secret for secret in secrets if secret != vendor.name)
+
+    def url(self, path: str) -> str:
+        return self._base + path + self._query
+
+    def _add_key(self, key: str, source: str, *, dated_azure: bool) -> None:
+        if dated_azure and not source.endswith("_TOKEN"):
+            self._add_header("api-key", key, source)
+            return
+        self._add_header("authorization", key, source, "Bearer ")
+        for header in self.vendor.key_headers:
+            self._add_header(header, key, source)
+
+    def _add_header(self, header: str, value: object, source: str, prefix: str = "") -> None:
+        if isinstance(value, str) and _HEADER_VALUE.fullmatch(value):
+            self.headers[header] = prefix + value
+        else:
+            self.problem = (
+                f"{source} cannot be sent: it must be ASCII text with no space or line break. "
+                "Copy it again, or strip it if it was read from a file."
+            )
+
+
+def _parse(home: Vendor, base_url: str | None) -> SplitResult:
+    source = home.url_variable if base_url is None else "base_url"
+    text = str(os.environ.get(source) or home.url if base_url is None else base_url).strip()
+    if not text and base_url is None:
+        raise ConfigurationError(f"{home.name} needs an address. Set {source} to your resource's URL.")
+    try:
+        url = urlsplit(_ollama_url(text) if home is OLLAMA else text)
+        host = (url.hostname or "").encode("idna")
+        if (
+            url.scheme in ("http", "https")
+            and host
+            and url.port != 0
+            and text.isprintable()
+            and " " not in text
+        ):
+            return url
+    except ValueError:
+        pass
+    # The URL may hold a password, so it is not shown.
+    raise ConfigurationError(
+        f"{source} is not a valid URL. Write it like https://host/v1 or http://host:8080/v1."
+    )
+
+
+def _ollama_url(text: str) -> str:
+    """Ollama's own variable may lack the scheme, the host or the port, or say "listen everywhere"."""
+    if "://" not in text:
+        host, slash, path = text.partition("/")
+        port = "" if re.search(r":\d+$", host) else f":{OLLAMA_PORT}"
+        text = f"http://{host}{port}{slash}{path}"
+    return re.sub(r"^http://(0\.0\.0\.0|\[::\]|)(?=[:/]|$)", "http://127.0.0.1", text)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return f".{host}".rstrip(".").endswith(".localhost")
+    return address.is_loopback or address.is_unspecified

@@ -1,0 +1,166 @@
+"""One request over HTTP, in any format, to any vendor."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import AsyncGenerator, Mapping
+from functools import cached_property
+from typing import Any
+
+from tramai.core.errors import ConfigurationError, ProviderError
+from tramai.core.messages import ModelRequest, ModelResponse
+from tramai.core.provider import SchemaMode
+from tramai.providers.address import Address
+from tramai.providers.catalog import ANTHROPIC, AZURE, Vendor
+from tramai.providers.failures import from_status
+from tramai.providers.http.sdk import SdkTransport, client_package
+from tramai.providers.http.transport import MAX_BODY, MAX_ERROR_BODY, Incoming, Transport, connection_failure
+from tramai.providers.reading import StreamReading, read_body
+from tramai.providers.wire import FORMATS
+
+MAX_CONCURRENCY = 1000
+_MAX_MESSAGE = 1000
+_DRAIN_SECONDS = 0.1
+
+
+class HttpProvider:
+    """A provider for `home`, or for whichever vendor `base_url` or the client belongs to."""
+
+    default_model: str | None = None
+
+    def __init__(
+        self,
+        home: Vendor,
+        api_key: str | None = None,
+        base_url: str | None = None,
+        client: Any = None,
+        max_concurrency: int = MAX_CONCURRENCY,
+        api: str | None = None,
+    ) -> None:
+        if not isinstance(max_concurrency, int) or max_concurrency < 1:
+            raise ConfigurationError(f"max_concurrency must be 1 or more, not {max_concurrency!r}.")
+        self._client = client
+        self._package = "httpx"
+        signed_in = False
+        if client is not None:
+            self._package = client_package(client, "anthropic" if home is ANTHROPIC else "openai")
+            if self._package == "httpx":
+                signed_in = client.auth is not None or "authorization" in client.headers
+            elif api_key is not None or base_url is not None:
+                raise ConfigurationError("Give api_key and base_url to the SDK's client, not beside it.")
+            else:
+                signed_in = True
+                if any(kind.__name__ == "AsyncAzureOpenAI" for kind in type(client).__mro__):
+                    home = AZURE
+            base_url = base_url or str(client.base_url) or None
+        self._address = Address(home, base_url, api_key, signed_in=signed_in)
+        self._vendor = self._address.vendor
+        self._wire = FORMATS[api or self._vendor.api]
+        self.name = self._vendor.name
+        self.endpoint = self._address.endpoint
+        self.max_concurrency = max_concurrency
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name} at {self.endpoint}>"
+
+    def check(self, model: str) -> None:
+        """Raise `ConfigurationError` if the key is missing or cannot be sent."""
+        if self._address.problem:
+            raise ConfigurationError(self._address.problem)
+
+    def schema_mode(self, model: str, has_tools: bool) -> SchemaMode | None:
+        """How the server enforces a schema for this model, if it can."""
+        vendor = self._vendor
+        if (has_tools and not vendor.schema_with_tools) or re.match(vendor.models_without_schema, model):
+            return None
+        return vendor.schema
+
+    async def prepare(self, model: str) -> None:
+        """Import the HTTP libraries, which should not count toward the first request's timeout."""
+        _ = self._transport
+
+    async def complete(self, request: ModelRequest, /) -> ModelResponse:
+        transport, incoming = self._transport, None
+        try:
+            incoming = await transport.send(self._body(request, stream=False))
+            try:
+                if incoming.status >= 300:
+                    raise await self._refused(incoming)
+                return read_body(self._wire, await incoming.read(MAX_BODY), incoming.secrets)
+            finally:
+                await incoming.aclose()
+        except (ProviderError, *transport.errors) as error:
+            failure = self._safe(error, incoming)
+        raise failure
+
+    async def stream(self, request: ModelRequest, /) -> AsyncGenerator[str | ModelResponse]:
+        """Yield the text of each network read, "" if it had none, and then the whole response."""
+        transport, incoming, reading = self._transport, None, None
+        try:
+            incoming = await transport.send(self._body(request, stream=True))
+            try:
+                if incoming.status >= 300:
+                    raise await self._refused(incoming)
+                reading = StreamReading(self._wire, incoming.secrets)
+                async for chunk in incoming.chunks:
+                    yield reading.feed(chunk)
+                    if reading.over:
+                        break
+                rest, response = reading.finish()
+                # Reading to the end keeps the connection, but the answer is whole whatever happens here.
+                with contextlib.suppress(TimeoutError, ProviderError, *transport.errors):
+                    async with asyncio.timeout(_DRAIN_SECONDS):
+                        await incoming.read(MAX_ERROR_BODY)
+            finally:
+                await incoming.aclose()
+        except (ProviderError, *transport.errors) as error:
+            failure = self._safe(error, incoming)
+        else:
+            if rest:
+                yield rest
+            yield response
+            return
+        if reading is not None and failure.usage is None:
+            failure.usage = reading.assembler.usage()
+        chunk = b""  # Error trackers record a frame's variables, and this one may hold an echoed key.
+        raise failure
+
+    async def aclose(self) -> None:
+        """Close the connections. A later request opens new ones."""
+        if "_transport" in vars(self):
+            await self._transport.aclose()
+
+    @cached_property
+    def _transport(self) -> Transport:
+        if self._package != "httpx":
+            return SdkTransport(self._address, self._wire.path, self._package, self._client)
+        from tramai.providers.http.direct import DirectTransport  # slow to import
+
+        return DirectTransport(self._address, self._wire.path, self._wire.headers, self._client)
+
+    def _body(self, request: ModelRequest, *, stream: bool) -> dict[str, Any]:
+        self.check(request.model)
+        body = self._wire.write(request, self._vendor)
+        if stream:
+            body.update(self._wire.stream_fields)
+        for name, value in (request.extra_body or {}).items():
+            if name == "stream":
+                raise ConfigurationError('Remove "stream" from extra_body: the return type decides that.')
+            ours = body.get(name)
+            body[name] = {**ours, **value} if isinstance(ours, dict) and isinstance(value, Mapping) else value
+        return body
+
+    async def _refused(self, incoming: Incoming) -> ProviderError:
+        body = b""
+        # The status and headers say enough if the body breaks off.
+        with contextlib.suppress(ProviderError, *self._transport.errors):
+            body = await incoming.read(MAX_ERROR_BODY)
+        return from_status(incoming.status, incoming.response.headers, body, self._vendor.not_found_hint)
+
+    def _safe(self, error: Exception, incoming: Incoming | None) -> ProviderError:
+        """`error` as a `ProviderError` with no secret in its text, and no cause or frames that hold one."""
+        failure = error if isinstance(error, ProviderError) else connection_failure(error, self._address)
+        message = (incoming or self._address).secrets.hide_in_error(str(failure))
+        failure.args = (message if len(message) <= _MAX_MESSAGE else f"{message[:_MAX_MESSAGE]}...",)
+        failure.__cause__ = failure.__context__ = None
+        return failure.with_traceback(None)

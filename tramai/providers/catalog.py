@@ -1,0 +1,152 @@
+"""How vendors differ: one row each."""
+
+from dataclasses import dataclass, replace
+from urllib.parse import SplitResult
+
+from tramai.core.provider import SchemaMode
+
+_NEVER = r"(?!)"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Vendor:
+    """The defaults describe an unknown server that speaks Chat Completions. Patterns are for `re.match`."""
+
+    name: str
+    url: str = ""
+    url_variable: str = ""
+    hosts: tuple[str, ...] = ()  # with their subdomains
+    path: str = ""  # added to a URL that has none
+    key_variables: tuple[str, ...] = ()
+    needs_key: bool = True
+    key_headers: tuple[str, ...] = ()  # that carry the key, beside Authorization
+    header_variables: tuple[tuple[str, str], ...] = ()
+    api: str = "chat"
+    start_hint: str = "Check the address and the network."
+    not_found_hint: str = ""
+
+    schema: SchemaMode | None = None
+    schema_with_tools: bool = False  # a server that masks tokens to fit a schema cannot call a tool
+    models_without_schema: str = _NEVER
+
+    # Chat Completions only.
+    models_with_completion_tokens: str = _NEVER  # these take max_completion_tokens, the rest max_tokens
+    call_ids: str = r".+"
+    json_object: bool = False
+    document_urls: bool = True
+    needs_reasoning_content: bool = False
+    needs_thought_signature: bool = False
+
+
+OPENAI = Vendor(
+    name="openai",
+    url="https://api.openai.com/v1",
+    url_variable="OPENAI_BASE_URL",
+    hosts=("api.openai.com",),
+    path="/v1",
+    key_variables=("OPENAI_API_KEY",),
+    header_variables=(("openai-organization", "OPENAI_ORG_ID"), ("openai-project", "OPENAI_PROJECT_ID")),
+    api="responses",
+    schema=SchemaMode("openai"),
+    schema_with_tools=True,
+    models_without_schema=r"ft:|gpt-3\.5|gpt-4(-|$)|gpt-4o-2024-05-13",
+    models_with_completion_tokens="",
+    call_ids=r".{1,40}",
+    document_urls=False,
+)
+AZURE = replace(
+    OPENAI,
+    name="azure",
+    url="",
+    url_variable="AZURE_OPENAI_ENDPOINT",
+    hosts=("openai.azure.com", "cognitiveservices.azure.com", "services.ai.azure.com"),
+    path="/openai/v1",
+    key_variables=("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN"),
+    header_variables=(),
+    api="chat",
+    models_with_completion_tokens=r"(?i)(?!.*stral)",
+)
+GEMINI = Vendor(
+    name="gemini",
+    url="https://generativelanguage.googleapis.com/v1beta/openai",
+    hosts=("generativelanguage.googleapis.com",),
+    path="/v1beta/openai",
+    key_variables=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+    schema=SchemaMode("openai", in_prompt=True),
+    needs_thought_signature=True,
+)
+DEEPSEEK = Vendor(
+    name="deepseek",
+    url="https://api.deepseek.com",
+    hosts=("api.deepseek.com",),
+    key_variables=("DEEPSEEK_API_KEY",),
+    json_object=True,
+    needs_reasoning_content=True,
+)
+GROQ = Vendor(
+    name="groq",
+    url="https://api.groq.com/openai/v1",
+    hosts=("api.groq.com",),
+    path="/openai/v1",
+    key_variables=("GROQ_API_KEY",),
+)
+OPENROUTER = Vendor(
+    name="openrouter",
+    url="https://openrouter.ai/api/v1",
+    hosts=("openrouter.ai",),
+    path="/api/v1",
+    key_variables=("OPENROUTER_API_KEY",),
+)
+OLLAMA_PORT = 11434
+OLLAMA = Vendor(
+    name="ollama",
+    url=f"http://127.0.0.1:{OLLAMA_PORT}/v1",
+    url_variable="OLLAMA_HOST",
+    path="/v1",
+    needs_key=False,
+    start_hint="Start Ollama with `ollama serve`, or set OLLAMA_HOST to where it runs.",
+    not_found_hint="If the model is missing, fetch it with `ollama pull`.",
+    schema=SchemaMode("grammar", in_prompt=True),
+)
+OPENAI_COMPATIBLE = Vendor(
+    name="openai",
+    needs_key=False,
+    start_hint="Start the server (for llama.cpp: `llama-server -m MODEL.gguf`), or correct the base URL.",
+    schema=SchemaMode("openai", in_prompt=True),
+    models_with_completion_tokens=r"gpt-[5-9]|o\d(-|$)",  # a gateway to OpenAI's reasoning models
+)
+ANTHROPIC = Vendor(
+    name="anthropic",
+    url="https://api.anthropic.com/v1",
+    url_variable="ANTHROPIC_BASE_URL",
+    hosts=("api.anthropic.com",),
+    key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+    api="messages",
+    schema=SchemaMode("anthropic"),
+    schema_with_tools=True,
+    models_without_schema=r".*claude-(3|(opus|sonnet)-4[-@](0|20))",
+)
+ANTHROPIC_COMPATIBLE = replace(
+    ANTHROPIC,
+    key_variables=(),
+    needs_key=False,
+    key_headers=("x-api-key",),
+    start_hint=OPENAI_COMPATIBLE.start_hint,
+    schema=SchemaMode("anthropic", in_prompt=True),
+)
+
+HOSTED = (OPENAI, AZURE, GEMINI, DEEPSEEK, GROQ, OPENROUTER)
+
+
+def vendor_at(url: SplitResult, home: Vendor) -> Vendor:
+    """The row for the server at `url`, which speaks the format of `home`."""
+    if home not in (OPENAI, ANTHROPIC):
+        return home
+    # A vendor's key is taken from the environment, so plain HTTP never counts as that vendor.
+    if url.scheme == "https":
+        for vendor in HOSTED if home is OPENAI else (ANTHROPIC,):
+            if any(f".{url.hostname}".endswith(f".{host}") for host in vendor.hosts):
+                return vendor
+    if home is ANTHROPIC:
+        return ANTHROPIC_COMPATIBLE
+    return OLLAMA if url.port == OLLAMA_PORT else OPENAI_COMPATIBLE

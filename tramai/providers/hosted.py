@@ -1,0 +1,60 @@
+"""The public providers for servers reached over HTTP."""
+
+from typing import Literal
+
+from tramai.core.errors import ConfigurationError
+from tramai.providers.base import MAX_CONCURRENCY, HttpProvider
+from tramai.providers.catalog import ANTHROPIC, OLLAMA, OPENAI
+
+
+class OpenAIProvider(HttpProvider):
+    """OpenAI, or any server that speaks its formats.
+
+    `api` is Responses at OpenAI itself and Chat Completions elsewhere, unless it is given. `client` is an
+    `httpx.AsyncClient` or an async client of the `openai` package, and stays yours to close.
+    """
+
+    def __init__(
+        self,
+        *,
+        api_key: str | None = None,
+        base_url: str | None = None,
+        api: Literal["responses", "chat"] | None = None,
+        client: object = None,
+        max_concurrency: int = MAX_CONCURRENCY,
+    ) -> None:
+        if api not in (None, "responses", "chat"):
+            raise ConfigurationError(f'api must be "responses" or "chat", not {api!r}.')
+        super().__init__(OPENAI, api_key, base_url, client, max_concurrency, api)
+
+
+class AnthropicProvider(HttpProvider):
+    """Anthropic, or any server that speaks its Messages format.
+
+    `client` is an `httpx.AsyncClient` or an async client of the `anthropic` package (Bedrock and Vertex
+    too), and stays yours to close. `temperature` is not sent, because the API rejects it.
+    """
+
+    def __init__(
+        self,
+        *,
+        api_key: str | None = None,
+        base_url: str | None = None,
+        client: object = None,
+        max_concurrency: int = MAX_CONCURRENCY,
+    ) -> None:
+        super().__init__(ANTHROPIC, api_key, base_url, client, max_concurrency)
+
+
+class OllamaProvider(HttpProvider):
+    """An Ollama server: at `base_url`, else at `OLLAMA_HOST`, else on this machine."""
+
+    def __init__(
+        self,
+        *,
+        api_key: str | None = None,
+        base_url: str | None = None,
+        client: object = None,
+        max_concurrency: int = MAX_CONCURRENCY,
+    ) -> None:
+        super().__init__(OLLAMA, api_key, base_url, client, max_concurrency)

@@ -1,0 +1,90 @@
+"""Requests through httpx: a pool of our own for each event loop, or the user's client."""
+
+import functools
+import os
+import ssl
+from collections.abc import Mapping
+from typing import Any
+from urllib.request import getproxies
+
+import aiohttp
+import httpx
+from httpx_aiohttp import HttpxAiohttpClient
+
+from tramai.core.errors import ConfigurationError
+from tramai.core.per_loop import PerLoop
+from tramai.providers.address import Address
+from tramai.providers.http.transport import CONNECT_TIMEOUT, Incoming, encode
+
+_TIMEOUT = httpx.Timeout(None, connect=CONNECT_TIMEOUT)
+_EXTENSIONS = {"timeout": _TIMEOUT.as_dict()}
+# The engine enforces max_concurrency, so a request never waits for the pool.
+_LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=None, keepalive_expiry=15)
+_HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "tramai"}
+_LARGE_BODY = 1 << 19
+
+
+class _Pool(HttpxAiohttpClient):
+    async def send(self, request: httpx.Request, **_: Any) -> httpx.Response:
+        """Skip cookies, redirects, auth flows, and the log line that would show the URL's query."""
+        return await self._transport_for_url(request.url).handle_async_request(request)
+
+
+class DirectTransport:
+    errors: tuple[type[Exception], ...] = (
+        httpx.HTTPError,
+        aiohttp.ClientError,
+        aiohttp.http.HttpProcessingError,
+        OSError,
+    )
+
+    def __init__(self, address: Address, path: str, headers: Mapping[str, str], client: Any) -> None:
+        self._address = address
+        self._url = httpx.URL(address.url(path))
+        self._headers = httpx.Headers({**_HEADERS, **headers, **address.headers})
+        self._client: httpx.AsyncClient | None = client
+        self._pools: PerLoop[_Pool] = PerLoop(_Pool.aclose)
+
+    async def send(self, body: Mapping[str, Any]) -> Incoming:
+        content = encode(body)
+        if self._client is not None:
+            request = self._client.build_request(
+                "POST", self._url, content=content, headers=self._headers, timeout=_TIMEOUT
+            )
+            response = await self._client.send(request, stream=True, follow_redirects=False)
+            return Incoming(response, self._address.secrets.with_headers(response.request.headers))
+
+        request = httpx.Request(
+            "POST", self._url, headers=self._headers, stream=httpx.ByteStream(content), extensions=_EXTENSIONS
+        )
+        if len(content) < _LARGE_BODY:
+            request.read()
+        else:  # Left as a stream, since aiohttp warns of a large body given as bytes.
+            request.headers["content-length"] = str(len(content))
+        return Incoming(await self._pools.get(self._open).send(request), self._address.secrets)
+
+    async def aclose(self) -> None:
+        await self._pools.aclose()
+
+    def _open(self) -> _Pool:
+        proxied = not self._address.is_loopback and bool(getproxies())
+        if proxied or self._url.scheme == "https":
+            context = _trusting_context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+        else:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        try:
+            return _Pool(verify=context, trust_env=proxied, limits=_LIMITS)
+        except (ValueError, httpx.InvalidURL):
+            pass  # Its message may show the proxy's password.
+        raise ConfigurationError("One of HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY is not valid.")
+
+
+@functools.cache
+def _trusting_context(*_variables: str | None) -> ssl.SSLContext:
+    """Loading certificates is slow, so it is done once for each value of the variables that httpx reads."""
+    try:
+        return httpx.create_ssl_context()
+    except OSError as error:
+        raise ConfigurationError(
+            f"The certificates cannot be loaded ({error}). Check SSL_CERT_FILE."
+        ) from None

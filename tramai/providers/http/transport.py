@@ -1,0 +1,112 @@
+"""What a provider needs from an HTTP client, and the limits on what it reads."""
+
+import zlib
+from collections.abc import AsyncGenerator, Mapping
+from typing import Any, Protocol
+
+from pydantic_core import to_json
+
+from tramai.core.errors import ConfigurationError, ProviderError
+from tramai.providers.address import Address
+from tramai.providers.failures import unreadable
+from tramai.providers.redaction import Secrets
+
+CONNECT_TIMEOUT = 10.0
+MAX_BODY = 32 << 20  # also of one event
+MAX_STREAM = 128 << 20
+MAX_ERROR_BODY = 1 << 20
+_INFLATE_STEP = 1 << 16
+
+
+class Incoming:
+    """A response whose body is still to be read. It wraps httpx's, or the SDKs' httpx2's."""
+
+    __slots__ = ("chunks", "response", "secrets", "status")
+
+    def __init__(self, response: Any, secrets: Secrets) -> None:
+        self.response = response
+        self.secrets = secrets
+        self.status: int = response.status_code
+        self.chunks = _chunks(response)
+
+    async def read(self, limit: int) -> bytes:
+        """The body. Reading stops as soon as it is longer than `limit`."""
+        parts, size = [], 0
+        async for chunk in self.chunks:
+            parts.append(chunk)
+            size += len(chunk)
+            if size > limit:
+                break
+        return b"".join(parts)
+
+    async def aclose(self) -> None:
+        try:
+            await self.chunks.aclose()
+        finally:
+            await self.response.aclose()
+
+
+class Transport(Protocol):
+    errors: tuple[type[Exception], ...]
+    """What sending and reading raise when the connection fails."""
+
+    async def send(self, body: Mapping[str, Any]) -> Incoming: ...
+
+    async def aclose(self) -> None: ...
+
+
+def encode(body: Mapping[str, Any]) -> bytes:
+    try:
+        return to_json(body)
+    except ValueError as error:
+        raise ConfigurationError(
+            f"The request cannot be written as JSON. Check its text and extra_body: {error}"
+        ) from None
+
+
+def too_large(what: str, limit: int) -> ProviderError:
+    return ProviderError(f"{what} is larger than the limit of {limit >> 20} MiB.", retryable=False)
+
+
+def connection_failure(error: BaseException, address: Address) -> ProviderError:
+    causes = [error]
+    while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
+        causes.append(cause)
+    # By name, since each HTTP library has its own classes and only the one in use is imported.
+    kinds = {kind.__name__ for cause in causes for kind in type(cause).__mro__}
+    if "LocalProtocolError" in kinds:  # It quotes the header, and so the key.
+        return ProviderError("The client has a header that cannot be sent. Look for a line break in its key.")
+    detail = next((str(cause) for cause in reversed(causes) if str(cause)), type(error).__name__)
+    if kinds & {"HttpProcessingError", "ClientResponseError"}:  # these quote bytes, cut at any point
+        detail = "the server or a proxy did not answer with a valid, whole HTTP response"
+    if kinds & {"ConnectionRefusedError", "ClientConnectorError", "ConnectTimeout", "gaierror"}:
+        hint = (
+            "Check its certificate, or set SSL_CERT_FILE."
+            if "SSLError" in kinds
+            else address.vendor.start_hint
+        )
+        return ProviderError(f"Cannot connect to {address.endpoint} ({detail}). {hint}", retryable=True)
+    return ProviderError(f"The connection to {address.endpoint} failed: {detail}", retryable=True)
+
+
+async def _chunks(response: Any) -> AsyncGenerator[bytes]:
+    """The body, inflated in small steps. httpx would inflate a whole read at once, whatever its size."""
+    if response.is_stream_consumed:  # by a mock, a hook or an SDK
+        yield response.content
+        return
+    encoding = next((v.lower() for k, v in response.headers.raw if k.lower() == b"content-encoding"), b"")
+    inflater = None if encoding in (b"", b"identity") else zlib.decompressobj(zlib.MAX_WBITS | 32)
+    reads = aiter(response.stream)
+    try:
+        async for chunk in reads:
+            if inflater is None:
+                yield chunk
+                continue
+            while not inflater.eof and (part := inflater.decompress(chunk, _INFLATE_STEP)):
+                yield part
+                chunk = inflater.unconsumed_tail
+    except zlib.error:
+        raise unreadable("The reply cannot be decompressed. Its encoding is", encoding) from None
+    finally:
+        if isinstance(reads, AsyncGenerator):
+            await reads.aclose()

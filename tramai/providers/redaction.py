@@ -1,0 +1,63 @@
+"""Keeps credentials that a server echoes out of errors and replies."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from urllib.parse import quote
+
+_MASK = "[redacted]"
+_CREDENTIAL_HEADERS = ("authorization", "api-key", "x-api-key", "x-amz-security-token")
+# A shorter key is a placeholder such as "test" or "not-needed", which an honest reply may contain.
+_REALISTIC_LENGTH = 16
+# A reply keeps this much of a key, so that a stream need not hold back every word that ends in "s".
+_SHOWN = 3
+
+
+class Secrets:
+    def __init__(self, values: Iterable[str]) -> None:
+        self._values = sorted(set(values) - {""}, key=len, reverse=True)
+        self.realistic = [value for value in self._values if len(value) >= _REALISTIC_LENGTH]
+
+    def with_headers(self, headers: Mapping[str, str]) -> "Secrets":
+        """These and the credentials that a client of the user's put on a request."""
+        found = (headers.get(name, "").rpartition(" ")[2] for name in _CREDENTIAL_HEADERS)
+        return Secrets([*self._values, *found])
+
+    def hide_in_error(self, text: str) -> str:
+        for value in self._values:
+            escaped = json.dumps(value)[1:-1]
+            forms = (value, escaped, escaped.replace("/", r"\/"), quote(value), quote(value, safe=""))
+            pattern = "|".join(map(re.escape, forms))
+            text = re.sub(pattern if len(value) >= 8 else rf"(?<![\w.])(?:{pattern})(?!\w)", _MASK, text)
+        return text
+
+    def hide_in_reply(self, text: str) -> str:
+        for value in self.realistic:
+            if value in text:
+                text = text.replace(value, value[:_SHOWN] + _MASK)
+        return text
+
+
+class SecretFilter:
+    """`Secrets.hide_in_reply` for text that comes in pieces."""
+
+    def __init__(self, secrets: Secrets) -> None:
+        self._secrets = secrets
+        self._open = ""  # the end of the text so far, if a secret starts that way
+
+    def feed(self, piece: str) -> str:
+        if not self._secrets.realistic:
+            return piece
+        shown = min(len(self._open), _SHOWN)
+        text = self._secrets.hide_in_reply(self._open + piece)
+        start = min(_open_start(text, value) for value in self._secrets.realistic)
+        self._open = text[start:]
+        return text[shown : start + _SHOWN]
+
+
+def _open_start(text: str, secret: str) -> int:
+    """Where the longest end of `text` that begins `secret` starts."""
+    start = text.find(secret[0], -len(secret))
+    while start >= 0 and not secret.startswith(text[start:]):
+        start = text.find(secret[0], start + 1)
+    return len(text) if start < 0 else start

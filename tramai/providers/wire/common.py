@@ -1,0 +1,81 @@
+"""What a wire format is, and what the readers of all three share."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from pydantic_core import to_json
+
+from tramai.core.messages import ModelRequest, ModelResponse, ToolCall
+from tramai.core.usage import Usage
+from tramai.providers.catalog import Vendor
+
+Json = dict[str, Any]
+
+
+class Assembler(Protocol):
+    """Builds a response from the events of one stream."""
+
+    ended: bool
+
+    def feed(self, data: bytes) -> str:
+        """Take one event, and return the text that it adds to the answer."""
+
+    def result(self) -> ModelResponse: ...
+
+    def usage(self) -> Usage | None:
+        """What the server has reported so far."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Format:
+    name: str
+    path: str
+    write: Callable[[ModelRequest, Vendor], Json]
+    read: Callable[[Any], ModelResponse]
+    assembler: Callable[[], Assembler]
+    headers: Mapping[str, str] = field(default_factory=dict)
+    stream_fields: Mapping[str, Any] = field(default_factory=lambda: {"stream": True})
+
+
+def count(source: Any, name: str) -> int:
+    """A token count, or 0 where it is missing or junk: a bad count should not cost the answer."""
+    value = source.get(name) if isinstance(source, dict) else None
+    return int(value) if isinstance(value, int | float) and 0 <= value < 1e15 else 0
+
+
+def openai_usage(usage: Any, input_name: str, output_name: str) -> Usage | None:
+    if not isinstance(usage, dict) or (usage.get(input_name) is None and usage.get(output_name) is None):
+        return None
+    read, details = count(usage, input_name), usage.get(f"{input_name}_details")
+    return Usage(
+        read,
+        # Gemini counts thinking in the total alone.
+        max(count(usage, output_name), count(usage, "total_tokens") - read),
+        cache_read_tokens=count(details, "cached_tokens")
+        or count(usage, "prompt_cache_hit_tokens")
+        or count(usage, "num_cached_tokens")
+        or count(usage, "cached_tokens"),
+        cache_write_tokens=count(details, "cache_write_tokens"),
+        reasoning_tokens=count(usage.get(f"{output_name}_details"), "reasoning_tokens"),
+    )
+
+
+def tool_calls(found: Iterable[tuple[Any, Any, Any]]) -> tuple[ToolCall, ...]:
+    """Calls from (id, name, arguments), each with an id of its own and its arguments as JSON text."""
+    calls: dict[str, ToolCall] = {}
+    for id, name, arguments in found:
+        if not name or not isinstance(name, str):
+            raise ValueError("a tool call has no name")
+        if not id or not isinstance(id, str) or id in calls:
+            id = f"call_{os.urandom(12).hex()}"
+        text = arguments if isinstance(arguments, str) else to_json(arguments).decode()
+        calls[id] = ToolCall(id, name, "{}" if text.strip() in ("", "null") else text)
+    return tuple(calls.values())
+
+
+def as_list(value: Any) -> list[Any]:
+    if not isinstance(value, list):
+        raise TypeError("not a list")
+    return value

@@ -1,0 +1,84 @@
+"""Writes Anthropic Messages requests."""
+
+from collections.abc import Iterator
+
+from pydantic_core import from_json
+
+from tramai.core.attachments import Attachment, Image
+from tramai.core.messages import Message, ModelRequest, ToolCall
+from tramai.providers.catalog import Vendor
+from tramai.providers.wire.common import Json
+from tramai.providers.wire.history import CallIds, arguments_text, base64_of, is_text, replay, text_of
+
+# The API demands a limit. This is the one that a token budget assumes where none is set.
+_DEFAULT_MAX_TOKENS = 4096
+
+
+def write(request: ModelRequest, vendor: Vendor) -> Json:
+    """`temperature` is left out: this version of the API rejects it on every model."""
+    ids = CallIds(r"[a-zA-Z0-9_-]+")
+    system: list[str] = []
+    turns: list[Json] = []
+    for message in request.messages:
+        if message.role == "system":
+            system.append(message.content)
+        elif blocks := list(_blocks(message, ids)):
+            role = "assistant" if message.role == "assistant" else "user"
+            if turns and turns[-1]["role"] == role:  # A round's results must share one turn.
+                turns[-1]["content"] += blocks
+            else:
+                turns.append({"role": role, "content": blocks})
+
+    limit = _DEFAULT_MAX_TOKENS if request.max_tokens is None else request.max_tokens
+    body: Json = {"model": request.model, "max_tokens": limit, "messages": turns}
+    if any(system):
+        body["system"] = "\n\n".join(system)
+    if request.tools:
+        body["tools"] = [
+            {
+                "name": tool.name,
+                "description": tool.description,
+                "input_schema": {"type": "object", **tool.parameters},
+            }
+            for tool in request.tools
+        ]
+    if (output := request.output_schema) is not None and output.native:
+        body["output_config"] = {"format": {"type": "json_schema", "schema": dict(output.schema)}}
+    return body
+
+
+def _blocks(message: Message, ids: CallIds) -> Iterator[Json]:
+    """Blank text is left out, since the API refuses it."""
+    if message.role == "tool":
+        id = ids.of_result(message)
+        content = message.content or ("Error" if message.is_error else "")
+        yield {"type": "tool_result", "tool_use_id": id, "content": content, "is_error": message.is_error}
+    elif message.role == "user":
+        yield from map(_attachment, message.attachments)
+        if message.content.strip():
+            yield {"type": "text", "text": message.content}
+    elif message.content.strip() or message.tool_calls:
+        for fields, value in replay(message):
+            if isinstance(value, ToolCall):
+                call = {
+                    "id": ids.of_call(value),
+                    "name": value.name,
+                    "input": from_json(arguments_text(value)),
+                }
+                yield {"type": "tool_use", **fields, **call}
+            elif value is None:
+                yield fields
+            elif value.strip():
+                yield {"type": "text", "text": value}
+
+
+def _attachment(attachment: Attachment) -> Json:
+    if attachment.url:
+        source: Json = {"type": "url", "url": attachment.url}
+    elif is_text(attachment):
+        source = {"type": "text", "media_type": "text/plain", "data": text_of(attachment)}
+    else:
+        source = {"type": "base64", "media_type": attachment.media_type, "data": base64_of(attachment)}
+    if isinstance(attachment, Image):
+        return {"type": "image", "source": source}
+    return {"type": "document", "source": source} | ({"title": attachment.name} if attachment.name else {})

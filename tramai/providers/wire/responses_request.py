@@ -1,0 +1,97 @@
+"""Writes Responses requests."""
+
+from collections.abc import Iterator
+
+from tramai.core.attachments import Attachment, Image
+from tramai.core.messages import Message, ModelRequest, ToolCall
+from tramai.providers.catalog import Vendor
+from tramai.providers.wire.common import Json
+from tramai.providers.wire.history import (
+    CallIds,
+    arguments_text,
+    is_text,
+    replay,
+    result_text,
+    titled_text,
+    url_of,
+)
+
+
+def write(request: ModelRequest, vendor: Vendor) -> Json:
+    ids = CallIds(r".{1,64}")
+    items: list[Json] = []
+    for message in request.messages:
+        if message.role == "assistant":
+            items += _assistant(message, ids)
+        elif message.role == "tool":
+            items.append(
+                {
+                    "type": "function_call_output",
+                    "call_id": ids.of_result(message),
+                    "output": result_text(message),
+                }
+            )
+        elif message.attachments:
+            text = [{"type": "input_text", "text": message.content}] if message.content else []
+            items.append({"role": "user", "content": text + [_part(each) for each in message.attachments]})
+        else:
+            items.append({"role": message.role, "content": message.content})
+
+    body: Json = {"model": request.model, "input": items, "store": False}
+    if request.temperature is not None:
+        body["temperature"] = request.temperature
+    if request.max_tokens is not None:
+        body["max_output_tokens"] = request.max_tokens
+    if request.tools:
+        body["tools"] = [
+            {
+                "type": "function",
+                "name": tool.name,
+                "description": tool.description,
+                "parameters": dict(tool.parameters),
+                "strict": False,  # Left out, the server would make every optional argument required.
+            }
+            for tool in request.tools
+        ]
+    if (output := request.output_schema) is not None and output.native:
+        schema = dict(output.schema)
+        body["text"] = {
+            "format": {"type": "json_schema", "name": output.name, "schema": schema, "strict": True}
+        }
+    return body
+
+
+def _assistant(message: Message, ids: CallIds) -> Iterator[Json]:
+    if not message.content and not message.tool_calls:
+        return  # Reasoning is refused without the item that followed it.
+    for fields, value in replay(message):
+        if isinstance(value, ToolCall):
+            call = {"call_id": ids.of_call(value), "name": value.name, "arguments": arguments_text(value)}
+            yield {"type": "function_call", **fields, **call}
+        elif value is None:
+            yield fields
+        elif "id" in fields:
+            content = [{"type": "output_text", "text": value, "annotations": []}]
+            yield {
+                "type": "message",
+                "role": "assistant",
+                "status": "completed",
+                **fields,
+                "content": content,
+            }
+        elif value:
+            yield {"role": "assistant", **fields, "content": value}
+
+
+def _part(attachment: Attachment) -> Json:
+    if isinstance(attachment, Image):
+        return {"type": "input_image", "image_url": url_of(attachment), "detail": "auto"}
+    if is_text(attachment):
+        return {"type": "input_text", "text": titled_text(attachment)}
+    if attachment.url:
+        return {"type": "input_file", "file_url": attachment.url}
+    return {
+        "type": "input_file",
+        "filename": attachment.name or "document.pdf",
+        "file_data": url_of(attachment),
+    }
