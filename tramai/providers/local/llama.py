@@ -27,7 +27,10 @@ def start(path: str, *, key: str, context_size: int, verbosity: int = SILENT) ->
     if hasattr(os, "sched_getaffinity") and len(cores := os.sched_getaffinity(0)) != os.cpu_count():
         # llama.cpp counts the machine's cores, and crawls if it may use only some of them.
         params.cpuparams.n_threads = params.cpuparams_batch.n_threads = len(cores)
-    return xllamacpp.Server(params)
+    server = xllamacpp.Server(params)
+    # A server that is stopped before its task loop has begun misses the signal, and hangs for good.
+    server.handle_completions({"prompt": "Hello", "n_predict": 1})
+    return server
 
 
 if __name__ == "__main__":
