@@ -1,0 +1,113 @@
+"""List what in a reply could be its answer, going by the text around each value."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from .bare import bare_values
+from .errors import ParseError
+from .scanner import Scanner, Span, scan
+from .shape import Shape
+from .values import decode
+from .wrappers import Wrappers
+
+_CUT_OFF = "The reply is cut off before its {} ends. Send the whole answer."
+_INSIDE = "it is part of a larger value that is not valid JSON"
+_KEY = r"""(?:"[^"\n]{0,80}"|'[^'\n]{0,80}')\s*:"""
+_MEMBER_BEFORE = re.compile(rf"[,{{]\s*{_KEY}\s*\Z")
+_MEMBER_AFTER = re.compile(rf"""[\s\]}}]*+(?:,?\s*+{_KEY}|,\s*+(?:\w+:\s*+["'\[{{\d]|\.\.\.|…))""")
+_ITEM_AFTER = re.compile(r"""\s*+,\s*+(?:"[^"\n]{0,200}"|'[^'\n]{0,200}'|-?[\d.]++)\s*+[,\]]""")
+_SUBSCRIPT = re.compile(r"(?<!```json)(?<=[A-Za-z0-9_$)])")
+_LINE_END = re.compile(r"[ \t\r.`*]*+(?:\n|</|\Z)")
+_LINE_START = re.compile(r"(?:\A|[\n:>]|```\w*)[\s\ufeff`*]*\Z")
+_CITATION = re.compile(r"\[[0-9]{1,3}\]")
+_ALTERNATIVE = re.compile(r"`?,? (?:or|and)\b")
+_PLACEHOLDERS = re.compile(
+    rf"{_KEY}|<[^<>\n]{{1,60}}>|\b(?:str|string|int|integer|number|float|bool|boolean|date|null)\b|[\W_]"
+)
+
+
+@dataclass(slots=True)
+class Candidate:
+    value: Any
+    fault: str | None = None  # why it cannot be the answer, whatever it holds
+    is_template: bool = False  # it only shows the form, as `{"age": <number>}` does
+
+
+def candidates(text: str, shape: Shape, wrappers: Wrappers) -> list[Candidate]:
+    try:
+        value = decode(unfenced(text))
+    except (ValueError, RecursionError):
+        pass
+    else:
+        return [Candidate(value)]
+    scanner = scan(text)
+    if scanner.thinking:
+        raise ParseError(_CUT_OFF.format("reasoning"))
+    if shape.kinds == {"string"} and shape.formats == {None}:
+        # Text was asked for, so text that does not set out to be JSON is the answer.
+        whole = _without(text, scanner.reasoning).strip()
+        if whole and not whole.startswith(("{", "[", '"', "```")):
+            return [Candidate(whole)]
+    if scanner.current is not None:
+        raise ParseError(_CUT_OFF.format("JSON") + " Close every string and bracket.")
+    found = list(_from_spans(text, scanner))
+    if shape.kinds - {"object", "array"}:
+        taken = sorted([*scanner.reasoning, *((span.start, span.end) for span in scanner.spans)])
+        # The mark keeps the words around a value from being read as a line of their own.
+        prose = _without(text, taken, {span.start for span in scanner.spans})
+        found += map(Candidate, bare_values(prose, shape, wrappers.names))
+    return found
+
+
+def unfenced(text: str) -> str:
+    """The inside of a reply that is one code block, or else the reply."""
+    text = text.strip()
+    if text.startswith(("```json\n", "```\n")) and text.endswith("\n```"):
+        return text[text.index("\n") : -3]
+    return text
+
+
+def _from_spans(text: str, scanner: Scanner) -> Iterator[Candidate]:
+    for span in scanner.spans:
+        value, fault = span.reader.value, span.reader.fault
+        source = text[span.start : span.end]
+        if fault is None and _is_punctuation(text, span, source):
+            continue
+        if span.reader.open and isinstance(value, dict) and source.lstrip("{ \r\n\t")[:1] in "\"'":
+            value = {span.reader.waiting_key(): None, **value}
+        elif span.reader.open and not value and isinstance(value, dict):
+            value = None  # braces in prose or code, such as `{color: red}`
+        if fault is None and (span.nested or _continues(text, span)):
+            fault = _INSIDE
+        yield Candidate(value, fault, bool(value) and not _PLACEHOLDERS.sub("", source))
+
+
+def _is_punctuation(text: str, span: Span, source: str) -> bool:
+    """Whether these brackets belong to the prose: a subscript, a citation, a check box."""
+    value = span.reader.value
+    if (source[0] == "[" or not value) and _SUBSCRIPT.match(text, span.start) and len(value) < 2:
+        return not any(isinstance(item, dict) for item in value)
+    if value and not _CITATION.fullmatch(source):
+        return False
+    if not _LINE_END.match(text, span.end):
+        return bool(value) or not _ALTERNATIVE.match(text, span.end)
+    return bool(value) and not _LINE_START.search(span.lead)
+
+
+def _continues(text: str, span: Span) -> bool:
+    """Whether the text around a whole value shows that it opened too late or closed too early."""
+    return bool(
+        _MEMBER_BEFORE.search(span.lead)
+        or _MEMBER_AFTER.match(text, span.end)
+        or (isinstance(span.reader.value, list) and _ITEM_AFTER.match(text, span.end))
+    )
+
+
+def _without(text: str, ranges: list[tuple[int, int]], marked: set[int] | None = None) -> str:
+    parts, at = [], 0
+    for start, end in ranges:
+        parts += [text[at:start], "\ufffc" if marked and start in marked else ""]
+        at = max(at, end)
+    return "".join(parts) + text[at:]
