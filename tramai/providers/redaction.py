@@ -7,6 +7,8 @@ from urllib.parse import quote
 
 _MASK = "[redacted]"
 _CREDENTIAL_HEADERS = ("authorization", "api-key", "x-api-key", "x-amz-security-token")
+# An SDK may fetch a token for one request and never let us see it, so these are known by their form.
+_SIGN_IN_TOKEN = re.compile(r"\beyJ[\w.-]{32,}")
 # A shorter key is a placeholder such as "test" or "not-needed", which an honest reply may contain.
 _REALISTIC_LENGTH = 16
 # A reply keeps this much of a key, so that a stream need not hold back every word that ends in "s".
@@ -18,10 +20,10 @@ class Secrets:
         self._values = sorted(set(values) - {""}, key=len, reverse=True)
         self.realistic = [value for value in self._values if len(value) >= _REALISTIC_LENGTH]
 
-    def with_headers(self, headers: Mapping[str, str]) -> "Secrets":
+    def with_headers(self, headers: Mapping[str, str], *more: str) -> "Secrets":
         """These and the credentials that a client of the user's put on a request."""
         found = (headers.get(name, "").rpartition(" ")[2] for name in _CREDENTIAL_HEADERS)
-        return Secrets([*self._values, *found])
+        return Secrets([*self._values, *found, *more])
 
     def hide_in_error(self, text: str) -> str:
         for value in self._values:
@@ -29,7 +31,7 @@ class Secrets:
             forms = (value, escaped, escaped.replace("/", r"\/"), quote(value), quote(value, safe=""))
             pattern = "|".join(map(re.escape, forms))
             text = re.sub(pattern if len(value) >= 8 else rf"(?<![\w.])(?:{pattern})(?!\w)", _MASK, text)
-        return text
+        return _SIGN_IN_TOKEN.sub(_MASK, text)
 
     def hide_in_reply(self, text: str) -> str:
         for value in self.realistic:

@@ -62,7 +62,9 @@ class SdkTransport:
             raise ProviderError(
                 f"The SDK's client sent no request. {type(error).__name__}: {error}"
             ) from None
-        incoming = Incoming(response, self._address.secrets.with_headers(response.request.headers))
+        # The openai package takes the credentials off the request of an error.
+        key = getattr(self._client, "api_key", None) or ""
+        incoming = Incoming(response, self._address.secrets.with_headers(response.request.headers, key))
         if incoming.status == 200 and "amazon.eventstream" in response.headers.get("content-type", ""):
             incoming.chunks = self._as_events(incoming.chunks)
         return incoming

@@ -15,7 +15,7 @@ _ENDS = frozenset({"response.completed", "response.incomplete", "response.failed
 
 def read(payload: Any) -> ModelResponse:
     usage, status = _usage(payload), payload.get("status")
-    if payload.get("error"):
+    if payload.get("error") or payload.get("type") == "error":
         raise from_payload(payload, usage)
     if status in ("failed", "cancelled", "queued", "in_progress"):
         raise ProviderError(f"The response was not finished: it is {status}.", retryable=True, usage=usage)
