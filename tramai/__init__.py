@@ -1,0 +1,81 @@
+"""Typed services over language models: a whole, valid answer, or an error that says why."""
+
+from tramai.core.attachments import Document, Image
+from tramai.core.errors import (
+    AllowanceExceededError,
+    CircuitOpenError,
+    ConfigurationError,
+    DeadlineExceededError,
+    ProviderError,
+    RefusalError,
+    RoutesExhaustedError,
+    StoreError,
+    StructuredOutputError,
+    TokenBudgetExceededError,
+    ToolLoopError,
+    TramaiError,
+    TruncatedOutputError,
+)
+from tramai.core.memory import ConversationId
+from tramai.core.messages import Message, ModelRequest, ModelResponse, ToolCall
+from tramai.core.plugins import CallContext, Observation
+from tramai.core.results import CallReport, Complete, Partial, Result, StreamChunk, StreamFailure, Token
+from tramai.core.usage import Usage
+from tramai.engine.engine import TramaiEngine
+from tramai.engine.proxy import with_options
+from tramai.engine.registry import ProviderRegistry
+from tramai.engine.stream import Stream
+from tramai.resilience.allowance import Allowance
+from tramai.resilience.breaker import CircuitBreaker
+from tramai.resilience.budget import TokenBudget
+from tramai.resilience.cache import InMemoryResponseCache
+from tramai.resilience.prices import Price
+from tramai.resilience.retry import RetryPolicy
+from tramai.service.decorators import ai_service, operation
+from tramai.service.options import call_options
+
+__all__ = [
+    "Allowance",
+    "AllowanceExceededError",
+    "CallContext",
+    "CallReport",
+    "CircuitBreaker",
+    "CircuitOpenError",
+    "Complete",
+    "ConfigurationError",
+    "ConversationId",
+    "DeadlineExceededError",
+    "Document",
+    "Image",
+    "InMemoryResponseCache",
+    "Message",
+    "ModelRequest",
+    "ModelResponse",
+    "Observation",
+    "Partial",
+    "Price",
+    "ProviderError",
+    "ProviderRegistry",
+    "RefusalError",
+    "Result",
+    "RetryPolicy",
+    "RoutesExhaustedError",
+    "StoreError",
+    "Stream",
+    "StreamChunk",
+    "StreamFailure",
+    "StructuredOutputError",
+    "Token",
+    "TokenBudget",
+    "TokenBudgetExceededError",
+    "ToolCall",
+    "ToolLoopError",
+    "TramaiEngine",
+    "TramaiError",
+    "TruncatedOutputError",
+    "Usage",
+    "ai_service",
+    "call_options",
+    "operation",
+    "with_options",
+]

@@ -11,7 +11,8 @@ TramaiError
 ├── StructuredOutputError
 ├── TruncatedOutputError
 ├── RefusalError
-└── ToolLoopError
+├── ToolLoopError
+└── StoreError                    a file or server that keeps data failed
 """
 
 from collections.abc import Sequence
@@ -120,3 +121,7 @@ class RefusalError(TramaiError):
 
 class ToolLoopError(TramaiError):
     """The model still called tools after `max_tool_rounds`."""
+
+
+class StoreError(TramaiError):
+    """Stored data could not be read or written. It is left as it was."""

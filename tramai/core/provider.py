@@ -18,7 +18,7 @@ class Provider(Protocol):
     - `default_model`: the model for a service that names none. `None` means that one must be named.
     - `max_concurrency`: the most requests in flight on one event loop. The engine enforces it.
     - `check(model)`: raises `ConfigurationError` for what is known to be wrong before any request.
-    - `async prepare(model)`: slow, one-time set-up, which no `timeout` or `deadline` counts.
+    - `async prepare(model)`: slow, one-time set-up, which counts toward `deadline` but not `timeout`.
     - `schema_mode(model, has_tools)`: a `SchemaMode`, or `None` to have the prompt state the schema.
     - `async aclose()`: frees what the provider opened. A later request opens it again.
     """

@@ -1,5 +1,6 @@
 """What a call gives back beside its value."""
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Generic, TypeAlias, TypeVar
 
@@ -9,12 +10,25 @@ from tramai.core.usage import NO_USAGE, Usage
 T_co = TypeVar("T_co", covariant=True)
 
 
-@dataclass(frozen=True, slots=True)
+class _Cost:
+    """A field that may be given as a function. Prices are slow to load, and most callers never ask."""
+
+    def __get__(self, report: object, owner: type | None = None) -> float | None:
+        cost: float | Callable[[], float | None] | None = None if report is None else vars(report)["cost"]
+        if callable(cost):
+            cost = vars(report)["cost"] = cost()
+        return cost
+
+    def __set__(self, report: object, cost: float | Callable[[], float | None] | None) -> None:
+        vars(report)["cost"] = cost
+
+
+@dataclass(frozen=True)
 class CallReport:
     """How a call went. `usage` and `cost` (US dollars, `None` if unknown) count failed attempts too."""
 
     usage: Usage = NO_USAGE
-    cost: float | None = None
+    cost: _Cost = _Cost()
     _: KW_ONLY
     route: str | None = None
     attempts: int = 0
@@ -23,6 +37,9 @@ class CallReport:
     cached: bool = False
     duration: float = 0.0
     error: BaseException | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "cost": self.cost}
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""From a decorated Protocol to checked operations, and from arguments to messages."""

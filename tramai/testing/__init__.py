@@ -1,0 +1,5 @@
+"""Test services with no model."""
+
+from tramai.testing.fake import FakeProvider
+
+__all__ = ["FakeProvider"]

@@ -1,0 +1,45 @@
+"""Checks on what users configure."""
+
+import difflib
+import math
+from collections.abc import Iterable, Sequence
+
+from tramai.core.errors import ConfigurationError
+
+
+def number_problem(
+    name: str, value: object, *, whole: bool = False, zero: bool = False, optional: bool = False
+) -> str | None:
+    """What is wrong with `value` as a positive number, or `None`."""
+    if value is None and optional:
+        return None
+    if (
+        isinstance(value, int | float)
+        and not isinstance(value, bool)
+        and (isinstance(value, int) or (not whole and math.isfinite(value)))
+        and (value > 0 or (zero and value == 0))
+    ):
+        return None
+    wanted = f"a {'whole ' if whole else ''}number {'of 0 or more' if zero else 'above 0'}"
+    return f"{name} must be {wanted}{', or None' if optional else ''}, not {value!r}."
+
+
+def check_number(
+    name: str, value: object, *, whole: bool = False, zero: bool = False, optional: bool = False
+) -> None:
+    if problem := number_problem(name, value, whole=whole, zero=zero, optional=optional):
+        raise ConfigurationError(problem)
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that helps with a name that was not found."""
+    names = sorted(known)
+    if close := difflib.get_close_matches(name, names, n=1):
+        return f"Did you mean {close[0]!r}?"
+    return f"Choose from: {', '.join(names)}." if names else "There are none to choose from."
+
+
+def mistakes(subject: str, problems: Sequence[str]) -> ConfigurationError:
+    """One error that lists every problem."""
+    count = "1 mistake" if len(problems) == 1 else f"{len(problems)} mistakes"
+    return ConfigurationError(f"{subject} has {count}:" + "".join(f"\n  - {line}" for line in problems))

@@ -1,0 +1,66 @@
+"""The hooks that users implement: observers, caches and parsers."""
+
+from collections.abc import Awaitable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Protocol
+
+from tramai.core.errors import ProviderError
+from tramai.core.messages import ModelRequest, ModelResponse
+from tramai.core.results import CallReport
+
+
+@dataclass(frozen=True, slots=True)
+class CallContext:
+    """Which call a hook is part of."""
+
+    service: str
+    method: str
+    _: KW_ONLY
+    call_id: str = ""
+    namespace: str | None = None
+    conversation_id: str | None = None
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Observation:
+    """The hooks of one call. Override any, plain or async. All text has passed the interceptors."""
+
+    def on_provider_request(self, request: ModelRequest) -> Awaitable[None] | None:
+        """An attempt starts, on the route of the last `tramai.route.selected` event."""
+
+    def on_provider_response(self, response: ModelResponse) -> Awaitable[None] | None:
+        """An attempt gave a whole reply."""
+
+    def on_provider_failure(self, error: ProviderError) -> Awaitable[None] | None:
+        """An attempt failed."""
+
+    def on_structured_parse_failure(self, raw: str, summary: str) -> Awaitable[None] | None:
+        """A reply was empty or not valid."""
+
+    def on_engine_event(self, name: str, attributes: Mapping[str, Any]) -> Awaitable[None] | None:
+        """The engine made a decision. Names start with `tramai.`."""
+
+    def on_call_completed(self, report: CallReport) -> Awaitable[None] | None:
+        """The call ended. This runs exactly once, after a failure or a cancellation too."""
+
+
+class Observer(Protocol):
+    def on_call_started(
+        self, context: CallContext, /
+    ) -> Observation | Awaitable[Observation | None] | None: ...
+
+
+class ResponseCache(Protocol):
+    """Stores replies. Both methods may be plain or async, and a `ttl` of `None` never expires."""
+
+    def get(self, key: str, /) -> bytes | Awaitable[bytes | None] | None: ...
+
+    def put(self, key: str, value: bytes, ttl: float | None, /) -> Awaitable[None] | None: ...
+
+
+class StructuredOutput(Protocol):
+    """Replaces `tramai_structured`. `parse` raises a `ValueError` whose text is sent as the correction."""
+
+    def schema(self, type: Any, /) -> Mapping[str, Any]: ...
+
+    def parse(self, text: str, type: Any, /) -> Any: ...

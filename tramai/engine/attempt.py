@@ -1,0 +1,169 @@
+"""One request to one provider."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import aclosing
+from dataclasses import replace
+
+from tramai.core.errors import ConfigurationError, ProviderError, RefusalError, TruncatedOutputError
+from tramai.core.messages import Message, ModelRequest, ModelResponse
+from tramai.engine import logs
+from tramai.engine.call import Call
+from tramai.engine.interceptors import Reply
+from tramai.engine.request import build_request
+from tramai.engine.route import Route
+from tramai.engine.silence import Silence
+from tramai.engine.sinks import Sink
+from tramai.engine.spend import Spend
+
+
+class Attempt:
+    """`response` or `failure` is the provider's own verdict, whatever an interceptor then makes of it."""
+
+    __slots__ = (
+        "_call",
+        "_messages",
+        "_route",
+        "_silence",
+        "_text",
+        "failure",
+        "response",
+        "sent_at",
+        "yielded",
+    )
+
+    def __init__(self, call: Call, route: Route, messages: Sequence[Message]) -> None:
+        self._call, self._route, self._messages = call, route, messages
+        self._silence = Silence(call.plan.settings.timeout)
+        self._text: list[str] = []
+        self.response: ModelResponse | None = None
+        self.failure: ProviderError | None = None
+        self.sent_at = 0.0
+        self.yielded = False
+
+    async def run(self, wait_for_way: Callable[[], Awaitable[None]]) -> Message:
+        call, route = self._call, self._route
+        if route.host.prepare is not None:
+            await route.host.prepare(route.model)
+        spend = Spend(call, route, build_request(call, route, self._messages))
+        sent = False
+        try:
+            await spend.reserve()
+            async with route.host.slots():
+                await wait_for_way()
+                call.runtime.check_open()
+                sent = True
+                response = await self._send(spend.request)
+            if call.sink is None and call.runtime.interceptors.all:
+                response = await call.runtime.interceptors.response(call.context, response)
+        finally:
+            refused = self.failure is not None and not self._text and not self._silence.expired
+            await spend.settle(
+                self.response, self.failure, "".join(self._text) if sent and not refused else None
+            )
+        return self._judge(response, spend)
+
+    async def _send(self, request: ModelRequest) -> ModelResponse:
+        call, route = self._call, self._route
+        call.tally.attempts += 1
+        call.tally.route = route.name
+        self.sent_at = call.runtime.clock()
+        if call.watch.observations:
+            call.event(
+                "route.selected",
+                route=route.name,
+                provider=route.host.vendor,
+                model=route.model,
+                attempt=call.tally.attempts,
+            )
+            plain = [replace(message, provider_data=None) for message in request.messages]
+            call.watch.tell("on_provider_request", replace(request, messages=plain))
+        try:
+            async with self._silence.watching():
+                if call.sink is not None:
+                    return await self._stream(request, call.sink)
+                try:
+                    return self._accept(await route.host.provider.complete(request))
+                except ProviderError as error:
+                    self._fail(error)
+                    raise
+        except TimeoutError:
+            if not self._silence.expired:
+                raise
+        message = f"Timed out after {call.plan.settings.timeout:g} s. To wait longer, raise `timeout`."
+        raise self._fail(ProviderError(message, retryable=True))
+
+    async def _stream(self, request: ModelRequest, sink: Sink) -> ModelResponse:
+        call, reply = self._call, self._read(request)
+        if call.runtime.interceptors.all:
+            reply = call.runtime.interceptors.stream(call.context, reply)
+        sink.restart(call.shape.form)
+        async with aclosing(reply):
+            async for part in reply:
+                if isinstance(part, ModelResponse):
+                    response = part
+                elif part and (items := sink.feed(part)):
+                    self.yielded = True
+                    await sink.deliver(items)
+        return response
+
+    async def _read(self, request: ModelRequest) -> Reply:
+        """The provider's pieces, then its response. The reader's time is not the server's silence."""
+        source, silence = self._route.host.provider.stream(request), self._silence
+        try:
+            async for part in source:
+                if not isinstance(part, str):
+                    self._accept(part)
+                elif part:
+                    self._text.append(part)
+                    silence.pause()
+                    yield part
+                silence.restart()
+            if self.response is None:
+                raise ProviderError("The stream ended before its reply was complete.", retryable=True)
+        except ProviderError as error:
+            self._fail(error)
+            raise
+        finally:
+            silence.pause()
+            if hasattr(source, "aclose"):
+                await source.aclose()
+        if not self._text and self.response.content:
+            yield self.response.content
+        yield self.response
+
+    def _accept(self, response: object) -> ModelResponse:
+        if not isinstance(response, ModelResponse):
+            raise ConfigurationError(
+                f"The provider of {self._route.name} must give a ModelResponse, not {type(response)}."
+            )
+        if self._call.runtime.interceptors.all:
+            response = replace(response, route=self._route.name)
+        self.response = response
+        return response
+
+    def _fail(self, error: ProviderError) -> ProviderError:
+        error.route = self._route.name
+        self.failure = error
+        self._call.watch.tell("on_provider_failure", error)
+        return error
+
+    def _judge(self, response: ModelResponse, spend: Spend) -> Message:
+        call, name = self._call, self._route.name
+        call.tally.finish_reason = response.finish_reason
+        if call.watch.observations:
+            # A vendor's own data can repeat the text as it was before the interceptors.
+            call.watch.tell("on_provider_response", replace(response, route=name, provider_data=None))
+        if logs.wants_prompts():
+            logs.log_exchange(call.context, spend.request.messages, response.content)
+        spend.check(cut=response.finish_reason == "length")
+        if response.finish_reason == "length":
+            raise TruncatedOutputError(response.content)
+        if response.finish_reason == "refusal":
+            raise RefusalError(f"{name} refused to answer. {response.content[:500]}".strip())
+        return Message(
+            "assistant",
+            response.content,
+            tool_calls=response.tool_calls,
+            provider_data=response.provider_data,
+            route=name,
+        )

@@ -1,0 +1,107 @@
+"""The cache step: a stored reply, else one request for all who want the same."""
+
+import asyncio
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, Literal
+
+from pydantic import TypeAdapter
+from pydantic_core import to_json
+
+from tramai.core.errors import StructuredOutputError
+from tramai.core.messages import Message
+from tramai.core.provider import SchemaMode
+from tramai.core.threads import call_plugin
+from tramai.engine.call import Call, Transcript
+from tramai.engine.flights import share
+from tramai.engine.repair import valid_answer
+
+_VERSION = 1  # part of the key too, so releases with different formats never touch each other's entries
+_PATIENCE = 5.0  # seconds until a cache that hangs counts as broken
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    version: Literal[1]
+    text: str
+    route: str | None
+    mode: SchemaMode | None
+
+
+@cache
+def _entries() -> TypeAdapter[_Entry]:
+    return TypeAdapter(_Entry)
+
+
+async def cached_answer(call: Call, messages: list[Message]) -> Any:
+    key = _key(call, messages)
+    (entry, value), led = await share(call, (key, call.options.allowances), partial(_produce, key, messages))
+    call.tally.route, call.tally.finish_reason = entry.route, "stop"
+    if not call.tally.attempts:
+        call.tally.cached = True
+        call.event("cache.hit", route=entry.route, shared=not led)
+    if led:
+        return value
+    try:
+        return _read(call, entry)  # an object of its own, as callers may change theirs
+    except ValueError as error:
+        raise StructuredOutputError(entry.text, 1, reason=str(error)) from error
+
+
+async def _produce(key: str, messages: list[Message], call: Call) -> tuple[_Entry, Any]:
+    store = call.runtime.cache
+    if store is not None and (stored := await _guarded(call, "get", store.get, key)) is not None:
+        try:
+            entry = _entries().validate_json(stored)
+            return entry, _read(call, entry)
+        except ValueError as error:
+            call.event("cache.failed", operation="read", error=type(error).__name__)
+    transcript = Transcript(list(messages), [])
+    value = await valid_answer(call, transcript)
+    entry = _Entry(1, transcript.turn[-1].content, call.tally.route, call.shape.mode)
+    if store is not None:
+        await _guarded(call, "put", store.put, key, _entries().dump_json(entry), call.plan.settings.cache_ttl)
+    return entry, value
+
+
+def _read(call: Call, entry: _Entry) -> Any:
+    return call.plan.output.read(entry.text, call.plan.output.shape(entry.mode))
+
+
+async def _guarded(call: Call, operation: str, method: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        async with asyncio.timeout(min(_PATIENCE, (call.deadline_at - call.runtime.clock()) / 2)):
+            return await call_plugin(method, *arguments)
+    except Exception as error:
+        call.event("cache.failed", operation=operation, error=type(error).__name__)
+        return None
+
+
+def _key(call: Call, intercepted: Sequence[Message]) -> str:
+    plan, runtime = call.plan, call.runtime
+    parts = [
+        _VERSION,
+        [
+            (r.host.name, getattr(r.host.provider, "endpoint", None) or _kind(r.host.provider), r.model)
+            for r in plan.routes
+        ],
+        (plan.settings.temperature, plan.settings.max_tokens, plan.settings.extra_body),
+        (plan.output.schema or plan.output.type is str, _kind(runtime.structured_output)),
+        call.options.namespace,
+        [(_kind(each), getattr(each, "cache_key", None)) for each in runtime.interceptors.all],
+        [[_described(message) for message in messages] for messages in (call.prompt, intercepted)],
+    ]
+    return hashlib.sha256(to_json(parts, fallback=repr)).hexdigest()
+
+
+def _kind(plugin: object) -> str:
+    return f"{type(plugin).__module__}.{type(plugin).__qualname__}"
+
+
+def _described(message: Message) -> object:
+    files = [
+        (a.url, a.media_type, a.name, hashlib.sha256(a.data or b"").hexdigest()) for a in message.attachments
+    ]
+    return message.role, message.content, message.tool_calls, message.tool_call_id, files

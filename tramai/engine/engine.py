@@ -1,0 +1,145 @@
+"""The engine: its set-up, and its life."""
+
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from typing import Any, Self, TypeVar
+
+from tramai.core.checks import mistakes
+from tramai.core.memory import ChatMemory
+from tramai.core.plugins import Observer, ResponseCache, StructuredOutput
+from tramai.core.provider import Provider
+from tramai.core.threads import in_thread
+from tramai.engine.interceptors import Interceptors
+from tramai.engine.proxy import create_proxy
+from tramai.engine.registry import ProviderRegistry, is_provider
+from tramai.engine.router import Router
+from tramai.engine.runtime import Runtime
+from tramai.resilience.breaker import CircuitBreaker
+from tramai.resilience.budget import TokenBudget
+from tramai.resilience.cache import InMemoryResponseCache
+from tramai.resilience.prices import Price
+from tramai.resilience.retry import RetryPolicy
+from tramai.service.options import check_observers
+from tramai.service.settings import SETTING_CHECKS, Check, expect, sift
+
+T = TypeVar("T")
+
+_RETRY = RetryPolicy()
+_STEERING_BREAKER = CircuitBreaker(fail_fast=False)
+_NEW_CACHE: Any = type("_NewCache", (), {"__repr__": lambda _: "<a new InMemoryResponseCache>"})()
+
+
+def _instance(kind: type) -> Check:
+    return expect(f"a {kind.__name__} or None", lambda value: value is None or isinstance(value, kind))
+
+
+def _having(*methods: str) -> Check:
+    return expect(
+        f"an instance with the methods {', '.join(methods)}, or None",
+        lambda value: (
+            value is None or (not isinstance(value, type) and all(hasattr(value, m) for m in methods))
+        ),
+    )
+
+
+_CHECKS = {
+    "model": SETTING_CHECKS["model"],
+    "retry": expect("a RetryPolicy", lambda value: isinstance(value, RetryPolicy)),
+    "circuit_breaker": _instance(CircuitBreaker),
+    "token_budget": _instance(TokenBudget),
+    "cache": _having("get", "put"),
+    "interceptors": expect("a list", lambda value: isinstance(value, list | tuple)),
+    "observers": check_observers,
+    "memory": _having("load", "append", "clear"),
+    "structured_output": _having("schema", "parse"),
+    "prices": expect(
+        "a dictionary of Price by route or model",
+        lambda value: (
+            value is None or (isinstance(value, Mapping) and all(type(p) is Price for p in value.values()))
+        ),
+    ),
+}
+
+
+class TramaiEngine:
+    """Makes services, and owns what their calls share. One engine serves all threads and loops."""
+
+    def __init__(
+        self,
+        provider_or_registry: Provider | ProviderRegistry | None = None,
+        /,
+        *,
+        model: str | Sequence[str] | None = None,
+        retry: RetryPolicy = _RETRY,
+        circuit_breaker: CircuitBreaker | None = _STEERING_BREAKER,
+        token_budget: TokenBudget | None = None,
+        cache: ResponseCache | None = _NEW_CACHE,
+        interceptors: Sequence[object] = (),
+        observers: Sequence[Observer] = (),
+        memory: ChatMemory | None = None,
+        structured_output: StructuredOutput | None = None,
+        prices: Mapping[str, Price] | None = None,
+    ) -> None:
+        source = ProviderRegistry() if provider_or_registry is None else provider_or_registry
+        cache = InMemoryResponseCache() if cache is _NEW_CACHE else cache
+        _, problems = sift({name: value for name, value in locals().items() if name in _CHECKS}, _CHECKS)
+        if not isinstance(source, ProviderRegistry) and not is_provider(source):
+            problems.append(
+                f"The first argument must be a provider or a ProviderRegistry, not a {type(source).__name__}. "
+                'A model is named by keyword, as in model="openai:gpt-6-luna".'
+            )
+        if problems:
+            raise mistakes("The TramaiEngine", problems)
+        self._runtime = Runtime(
+            router=Router(source, model, circuit_breaker, dict(prices or {})),
+            retry=retry,
+            breaker=circuit_breaker,
+            budget=token_budget,
+            cache=cache,
+            interceptors=Interceptors(interceptors),
+            observers=tuple(observers),
+            memory=memory,
+            structured_output=structured_output,
+        )
+
+    def create(self, service: Callable[..., T]) -> T:
+        """A working object for an `@ai_service` Protocol, or one `ConfigurationError` with every mistake."""
+        self._runtime.check_open()
+        return create_proxy(self._runtime, service)
+
+    def run_blocking(self, coroutine: Coroutine[Any, Any, T], /) -> T:
+        """Run any of tramai's async methods from blocking code, on the engine's own loop."""
+        if self._runtime.closed:
+            coroutine.close()
+            self._runtime.check_open()
+        return self._runtime.thread.run(coroutine)
+
+    def close(self) -> None:
+        """Stop open streams, and close the providers' connections. Stores stay open."""
+        runtime = self._runtime
+        if not runtime.closed:
+            runtime.closed = True
+            try:
+                runtime.thread.run(runtime.aclose())
+            finally:
+                runtime.thread.stop()
+
+    async def aclose(self) -> None:
+        runtime = self._runtime
+        if not runtime.closed:
+            runtime.closed = True
+            try:
+                await runtime.aclose()
+            finally:
+                await in_thread(runtime.thread.stop)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()

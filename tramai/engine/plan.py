@@ -1,0 +1,67 @@
+"""An operation with its settings resolved against an engine."""
+
+from dataclasses import dataclass, replace
+
+from tramai.core.checks import mistakes
+from tramai.core.errors import ConfigurationError
+from tramai.engine.output import Output
+from tramai.engine.route import Route
+from tramai.engine.runtime import Runtime
+from tramai.service.definition import Operation
+from tramai.service.options import Options
+from tramai.service.settings import SETTING_CHECKS, Settings
+
+NEEDS_MEMORY = (
+    "A conversation needs a memory. Pass one to the engine, as in memory=MessageWindowChatMemory()."
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    operation: Operation
+    output: Output
+    settings: Settings
+    routes: tuple[Route, ...]
+
+
+def make_plan(runtime: Runtime, operation: Operation, problems: list[str]) -> Plan | None:
+    settings = operation.settings
+    routes = _routes(runtime, operation, settings, problems)
+    if operation.conversation and runtime.memory is None:
+        problems.append(f"{operation.conversation!r} is a ConversationId. {NEEDS_MEMORY}")
+    for applies, what in (
+        (operation.returns.stream, "A stream"),
+        (settings.tools, "An operation with tools"),
+        (operation.conversation, "An operation with a ConversationId"),
+    ):
+        if settings.cacheable and applies:
+            problems.append(f"{what} cannot be cacheable. Set cacheable=False on it.")
+    try:
+        return Plan(operation, Output(operation, runtime.structured_output), settings, routes)
+    except ConfigurationError as error:
+        problems.append(str(error))
+        return None
+
+
+def with_overrides(runtime: Runtime, plan: Plan, options: Options) -> Plan:
+    overrides = {name: value for name, value in options.values.items() if name in SETTING_CHECKS}
+    if not overrides:
+        return plan
+    problems: list[str] = []
+    settings = replace(plan.settings, **overrides)
+    routes = _routes(runtime, plan.operation, settings, problems)
+    if problems:
+        raise mistakes(f"The call of {plan.operation.service}.{plan.operation.name}", problems)
+    return Plan(plan.operation, plan.output, settings, routes)
+
+
+def _routes(
+    runtime: Runtime, operation: Operation, settings: Settings, problems: list[str]
+) -> tuple[Route, ...]:
+    routes = runtime.router.resolve(settings, problems)
+    for route in routes if operation.returns.stream else ():
+        if not hasattr(route.host.provider, "stream"):
+            problems.append(
+                f"The provider {route.host.name!r} cannot stream. Give it a `stream(request)` method."
+            )
+    return routes

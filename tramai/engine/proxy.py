@@ -1,0 +1,108 @@
+"""The object that `create` gives: each method starts a call."""
+
+import inspect
+from collections.abc import Callable
+from types import MethodType
+from typing import Any, TypeVar, Unpack, cast
+
+from tramai.core.checks import mistakes
+from tramai.core.errors import ConfigurationError
+from tramai.engine import path
+from tramai.engine.call import Call
+from tramai.engine.plan import NEEDS_MEMORY, Plan, make_plan, with_overrides
+from tramai.engine.runtime import Runtime
+from tramai.engine.stream import BlockingStream, Stream
+from tramai.service.definition import read_service
+from tramai.service.options import CURRENT, NO_OPTIONS, OptionKeywords, Options
+
+T = TypeVar("T")
+
+
+class _Proxy:
+    def __init__(self, options: Options) -> None:
+        self._tramai_options = options
+
+    def __repr__(self) -> str:
+        return f"<tramai service {type(self).__name__}>"
+
+
+class _Method:
+    """Passes for the declared function with `inspect`.
+
+    A real `async def` would not do: it could take its options only once it is awaited.
+    """
+
+    def __init__(self, runtime: Runtime, plan: Plan) -> None:
+        self._runtime, self._plan = runtime, plan
+        function, signature = plan.operation.function, plan.operation.signature
+        for name in ("module", "name", "qualname", "doc", "code", "defaults", "kwdefaults"):
+            setattr(self, f"__{name}__", getattr(function, f"__{name}__"))
+        hints = {name: each.annotation for name, each in signature.parameters.items()}
+        hints["return"] = signature.return_annotation
+        self.__annotations__ = {name: hint for name, hint in hints.items() if hint is not signature.empty}
+        self.__signature__ = signature
+
+    def __get__(self, proxy: _Proxy | None, owner: type | None = None) -> Any:
+        return self if proxy is None else MethodType(self, proxy)
+
+    def __call__(self, proxy: _Proxy, /, *args: Any, **kwargs: Any) -> Any:
+        runtime, plan = self._runtime, self._plan
+        operation = plan.operation
+        runtime.check_open()
+        arguments = self._bind(proxy, args, kwargs)
+        options = CURRENT.get().under(proxy._tramai_options)
+        conversation = arguments[operation.conversation] if operation.conversation else None
+        if options.values:
+            plan = with_overrides(runtime, plan, options)
+            conversation = options.values.get("conversation_id") if conversation is None else conversation
+        if conversation is not None:
+            if not isinstance(conversation, str):
+                raise ConfigurationError(
+                    f"A ConversationId must be a str, not {type(conversation).__name__}."
+                )
+            if runtime.memory is None:
+                raise ConfigurationError(NEEDS_MEMORY)
+        call = Call(runtime, plan, options, operation.prompt.messages(arguments), conversation)
+        if operation.returns.stream:
+            return (
+                BlockingStream(Stream(call), runtime.thread) if operation.returns.blocking else Stream(call)
+            )
+        return runtime.thread.run(path.run(call)) if operation.returns.blocking else path.run(call)
+
+    def _bind(self, proxy: _Proxy, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        try:
+            bound = self.__signature__.bind(proxy, *args, **kwargs)
+        except TypeError as error:
+            raise TypeError(
+                f"{self._plan.operation.service}.{self._plan.operation.name}(): {error}"
+            ) from None
+        bound.apply_defaults()
+        return bound.arguments
+
+
+def create_proxy(runtime: Runtime, service: Callable[..., T]) -> T:
+    if not inspect.isclass(service):
+        raise ConfigurationError(
+            f"{service!r} is not a Protocol. Pass the class that has @ai_service above it."
+        )
+    problems: list[str] = []
+    members: dict[str, Any] = {"__module__": service.__module__, "__doc__": service.__doc__}
+    # A missing key is one mistake, however many operations it stops.
+    places: dict[str, list[str]] = {}
+    for operation in read_service(service, problems):
+        found: list[str] = []
+        if plan := make_plan(runtime, operation, found):
+            members[operation.name] = _Method(runtime, plan)
+        for problem in dict.fromkeys(found):
+            places.setdefault(problem, []).append(operation.name)
+    problems += [f"{', '.join(names)}: {problem}" for problem, names in places.items()]
+    if problems:
+        raise mistakes(service.__name__, problems)
+    return cast(T, type(service.__name__, (_Proxy, service), members)(NO_OPTIONS))
+
+
+def with_options(service: T, /, **options: Unpack[OptionKeywords]) -> T:
+    """A proxy of the same type whose calls all have `options`. These win over `call_options`."""
+    if not isinstance(service, _Proxy):
+        raise ConfigurationError(f"with_options takes what engine.create() gives, not {service!r}.")
+    return type(service)(service._tramai_options.under(Options.of(options)))

@@ -1,0 +1,67 @@
+"""All that one engine's calls share."""
+
+import asyncio
+import random
+import time
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from tramai.core.errors import ConfigurationError
+from tramai.core.memory import ChatMemory
+from tramai.core.per_loop import PerLoop
+from tramai.core.plugins import Observer, ResponseCache, StructuredOutput
+from tramai.engine.interceptors import Interceptors
+from tramai.engine.loop_thread import LoopThread
+from tramai.engine.router import Router
+from tramai.resilience.breaker import CircuitBreaker
+from tramai.resilience.budget import TokenBudget
+from tramai.resilience.retry import RetryPolicy
+
+T = TypeVar("T")
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Runtime:
+    router: Router
+    retry: RetryPolicy
+    breaker: CircuitBreaker | None
+    budget: TokenBudget | None
+    cache: ResponseCache | None
+    interceptors: Interceptors
+    observers: tuple[Observer, ...]
+    memory: ChatMemory | None
+    structured_output: StructuredOutput | None
+    clock: Callable[[], float] = time.monotonic
+    random: Callable[[], float] = random.random
+    thread: LoopThread = field(default_factory=LoopThread)
+    flights: PerLoop[dict[object, Any]] = field(default_factory=PerLoop)
+    tasks: set[asyncio.Task[Any]] = field(default_factory=set)
+    closed: bool = False
+
+    def check_open(self) -> None:
+        if self.closed:
+            raise ConfigurationError("The engine is closed. Make calls inside its `with` block.")
+
+    def spawn(self, coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Start a task that is not collected while it runs, and that closing the engine cancels."""
+        task = asyncio.create_task(coroutine)
+        self.tasks.add(task)
+        task.add_done_callback(self._forget)
+        return task
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        self.tasks.discard(task)
+        if not task.cancelled():
+            task.exception()  # whoever waits gets it; if nobody does, it is not worth a warning
+
+    async def aclose(self) -> None:
+        loop = asyncio.get_running_loop()
+        mine = [task for task in list(self.tasks) if task.get_loop() is loop]
+        for task in mine:
+            task.cancel()
+        if mine:
+            await asyncio.wait(mine)
+        for provider in self.router.providers:
+            if close := getattr(provider, "aclose", None):
+                await close()

@@ -1,0 +1,113 @@
+"""A pool of tokens or money that many calls draw on."""
+
+import asyncio
+import math
+import os
+from dataclasses import replace
+from typing import cast
+
+from tramai.core.checks import check_number
+from tramai.core.errors import AllowanceExceededError, ConfigurationError
+from tramai.core.line import Line
+from tramai.core.pool import Claim, Pool
+from tramai.core.threads import STATE_LOCK, wake
+
+# Sums of floats drift by far less than this many dollars.
+COST_SLACK = 1e-12
+
+
+class Allowance(Pool):
+    """At most `tokens`, and at most `cost` US dollars, for all the calls that are given it.
+
+    Each request reserves the most it can spend before it is sent, so calls in flight cannot overspend.
+    """
+
+    def __init__(self, *, tokens: int | None = None, cost: float | None = None) -> None:
+        check_limits(tokens, cost)
+        self._tokens, self._cost = tokens, cost
+        self._limits_cost = cost is not None
+        self._order = f"local:{id(self)}"
+        self._spent_tokens = self._held_tokens = 0
+        self._spent_cost = self._held_cost = 0.0
+        self._pid = os.getpid()
+        self._line = Line()
+        self._settled: asyncio.Future[None] | None = None
+
+    @property
+    def remaining_tokens(self) -> int | None:
+        """What is not yet spent, or `None` without a token limit."""
+        return None if self._tokens is None else self._tokens - self._spent_tokens
+
+    @property
+    def remaining_cost(self) -> float | None:
+        """What is not yet spent, or `None` without a cost limit."""
+        return None if self._cost is None else self._cost - self._spent_cost
+
+    def __repr__(self) -> str:
+        return f"Allowance(tokens={self._tokens}, cost={self._cost})"
+
+    async def _reserve(self, claim: Claim) -> tuple[Claim, object]:
+        if self._line.empty and (held := self._hold(claim)):
+            return held, held
+        async with self._line.turn():
+            while True:
+                # Listen first, so that a settlement from another thread is not missed.
+                settled = self._settled = asyncio.get_running_loop().create_future()
+                if held := self._hold(claim):
+                    self._settled = None
+                    return held, held
+                await settled
+
+    def _hold(self, claim: Claim) -> Claim | None:
+        with STATE_LOCK:
+            if self._pid != os.getpid():  # the parent's requests never settle in a forked child
+                self._pid, self._held_tokens, self._held_cost = os.getpid(), 0, 0.0
+            tokens, cost = self.remaining_tokens, self.remaining_cost
+            claim = fit(claim, tokens, cost)
+            if self._held_tokens and (
+                (tokens is not None and claim.tokens > tokens - self._held_tokens)
+                or (cost is not None and claim.cost > cost - self._held_cost + COST_SLACK)
+            ):
+                return None
+            self._held_tokens += claim.tokens
+            self._held_cost += claim.cost
+            return claim
+
+    async def _settle(self, receipt: object, tokens: int, cost: float) -> None:
+        held = cast(Claim, receipt)
+        with STATE_LOCK:
+            self._held_tokens -= held.tokens
+            self._held_cost = self._held_cost - held.cost if self._held_tokens else 0.0
+            self._spent_tokens += tokens
+            self._spent_cost += cost
+            if self._settled is not None:
+                wake(self._settled)
+
+
+def check_limits(tokens: int | None, cost: float | None) -> None:
+    check_number("tokens", tokens, whole=True, zero=True, optional=True)
+    check_number("cost", cost, zero=True, optional=True)
+    if tokens is None and cost is None:
+        raise ConfigurationError("An allowance needs a limit. Pass tokens=, cost= or both.")
+
+
+def fit(claim: Claim, tokens_left: int | None, cost_left: float | None) -> Claim:
+    """`claim` with no more output than is left unspent. Raises if not even one token of output fits."""
+    output = claim.output_tokens
+    if tokens_left is not None:
+        output = min(output, tokens_left - claim.input_tokens)
+        if output < 1:
+            raise AllowanceExceededError(
+                f"The allowance has {max(tokens_left, 0)} tokens left, and the request's input alone is "
+                f"about {claim.input_tokens}. Nothing was sent."
+            )
+    if cost_left is not None:
+        spare = cost_left - claim.input_cost + COST_SLACK
+        if spare < claim.cost_per_output_token:
+            raise AllowanceExceededError(
+                f"The allowance has ${max(cost_left, 0):.6f} left, and the request's input alone costs "
+                f"about ${claim.input_cost:.6f}. Nothing was sent."
+            )
+        if claim.cost_per_output_token:
+            output = min(output, math.floor(spare / claim.cost_per_output_token))
+    return claim if output == claim.output_tokens else replace(claim, output_tokens=output)

@@ -1,0 +1,70 @@
+"""The circuit breaker of one route."""
+
+import os
+from dataclasses import dataclass
+
+from tramai.core.checks import check_number
+from tramai.core.threads import STATE_LOCK
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CircuitBreaker:
+    """Skips a route that `failure_threshold` calls in a row have exhausted, for `open_duration` seconds.
+
+    With every route open, a call raises `CircuitOpenError` if `fail_fast`, and else tries them all the same.
+    """
+
+    failure_threshold: int = 3
+    open_duration: float = 30
+    fail_fast: bool = True
+
+    def __post_init__(self) -> None:
+        check_number("failure_threshold", self.failure_threshold, whole=True)
+        check_number("open_duration", self.open_duration, zero=True)
+
+
+class Circuit:
+    """Closed while `open_until` is `None`. Once that time has passed, one call may take the probe."""
+
+    __slots__ = ("_failures", "_policy", "_probed_by", "open_until")
+
+    def __init__(self, policy: CircuitBreaker | None) -> None:
+        self._policy = policy
+        self._failures = 0
+        # A process id, so that a forked child does not wait for its parent's probe.
+        self._probed_by: int | None = None
+        self.open_until: float | None = None
+
+    def is_open(self, now: float) -> bool:
+        until = self.open_until
+        return until is not None and (now < until or self._probed_by == os.getpid())
+
+    def take_probe(self, now: float) -> bool:
+        with STATE_LOCK:
+            if self.open_until is None or self.is_open(now):
+                return False
+            self._probed_by = os.getpid()
+            return True
+
+    def free_probe(self) -> None:
+        self._probed_by = None
+
+    def succeeded(self) -> bool:
+        """True if this closed the circuit."""
+        if not self._failures and self.open_until is None:
+            return False
+        with STATE_LOCK:
+            was_open = self.open_until is not None
+            self._failures, self.open_until = 0, None
+            return was_open
+
+    def failed(self, now: float, *, probe: bool) -> bool:
+        """Count a call that exhausted the route. True if this opened the circuit."""
+        if self._policy is None:
+            return False
+        with STATE_LOCK:
+            self._failures += 1
+            opens = self._failures >= self._policy.failure_threshold if self.open_until is None else probe
+            if opens:
+                self.open_until = now + self._policy.open_duration
+            return opens

@@ -1,0 +1,29 @@
+"""Token limits of a single call."""
+
+from dataclasses import dataclass
+
+from tramai.core.checks import check_number
+
+# Stands in for `max_tokens` where a limit needs a number and the caller gave none.
+DEFAULT_OUTPUT_TOKENS = 4096
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TokenBudget:
+    """Limits on input plus output tokens, over a call's retries, repairs and tool rounds."""
+
+    hard_per_attempt: int | None = None
+    hard_per_operation: int | None = None
+    soft_per_operation: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("hard_per_attempt", "hard_per_operation", "soft_per_operation"):
+            check_number(name, getattr(self, name), whole=True, optional=True)
+
+
+def tightest(budget: TokenBudget, used: int) -> tuple[str, int] | None:
+    """The hard limit that leaves the next attempt least room, and that room."""
+    attempt, operation = budget.hard_per_attempt, budget.hard_per_operation
+    if operation is not None and (attempt is None or operation - used < attempt):
+        return "hard_per_operation", operation - used
+    return None if attempt is None else ("hard_per_attempt", attempt)

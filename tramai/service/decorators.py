@@ -1,0 +1,74 @@
+"""`@ai_service` and `@operation`. They only take notes: `create` does the checking."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar, Unpack, overload
+
+from tramai.core.hints import local_names
+from tramai.service.settings import SettingKeywords
+
+Class = TypeVar("Class", bound=type)
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True, slots=True)
+class ServiceNote:
+    system: str | None
+    settings: Mapping[str, Any]
+    local_names: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class OperationNote:
+    prompt: str | None
+    settings: Mapping[str, Any]
+
+
+# `typing` takes any attribute of a Protocol for a member that implementations must have, unless its
+# name starts like this.
+_SERVICE_NOTE = "_abc_tramai_service"
+
+
+def service_note(service: object) -> ServiceNote | None:
+    return getattr(service, _SERVICE_NOTE, None) if isinstance(service, type) else None
+
+
+def operation_note(method: object) -> OperationNote | None:
+    return getattr(method, "_tramai_operation", None)
+
+
+@overload
+def ai_service(service: Class, /) -> Class: ...
+@overload
+def ai_service(
+    system: str | None = None, **settings: Unpack[SettingKeywords]
+) -> Callable[[Class], Class]: ...
+def ai_service(system: Any = None, **settings: Any) -> Any:
+    """Mark a Protocol as a service. `system` is a template, and `settings` apply to all its operations."""
+    if isinstance(system, type):
+        return ai_service()(system)
+
+    def mark(service: Any) -> Any:
+        setattr(service, _SERVICE_NOTE, ServiceNote(system, settings, local_names(service)))
+        return service
+
+    return mark
+
+
+@overload
+def operation(method: Method, /) -> Method: ...
+@overload
+def operation(
+    prompt: str | None = None, **settings: Unpack[SettingKeywords]
+) -> Callable[[Method], Method]: ...
+def operation(prompt: Any = None, **settings: Any) -> Any:
+    """Mark a method as a model call. `prompt` is a template; without one, the docstring is the prompt."""
+    if inspect.isfunction(prompt):
+        return operation()(prompt)
+
+    def mark(method: Any) -> Any:
+        method._tramai_operation = OperationNote(prompt, settings)
+        return method
+
+    return mark

@@ -1,0 +1,150 @@
+"""Reads a decorated Protocol, and notes every mistake that needs no engine to be seen."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, get_args
+
+from tramai.core.checks import suggest
+from tramai.core.errors import ConfigurationError
+from tramai.core.hints import local_names, type_hints
+from tramai.core.memory import CONVERSATION_MARK
+from tramai.service.decorators import OperationNote, ServiceNote, operation_note, service_note
+from tramai.service.prompt import Prompt
+from tramai.service.returns import Returns, read_returns
+from tramai.service.settings import SETTING_CHECKS, Settings, sift
+from tramai.service.template import Template
+
+
+@dataclass(frozen=True, slots=True)
+class Operation:
+    service: str
+    name: str
+    function: Callable[..., Any]
+    signature: inspect.Signature  # with `self`, and with annotations resolved
+    conversation: str | None  # the parameter that is a ConversationId
+    prompt: Prompt
+    returns: Returns
+    settings: Settings
+    local_names: Mapping[str, Any]
+
+
+def read_service(service: type, problems: list[str]) -> list[Operation]:
+    """The operations of `service`. A wrong part is replaced, so that the rest can still be checked."""
+    name = service.__name__
+    if not getattr(service, "_is_protocol", False):
+        problems.append(f"{name} is not a Protocol. Declare it as `class {name}(Protocol)`.")
+    note = service_note(service)
+    if note is None:
+        problems.append(f"{name} is not a service. Put @ai_service above it.")
+        note = ServiceNote(None, {}, {})
+    settings, wrong = sift(note.settings, SETTING_CHECKS)
+    system = None if note.system is None else _template(note.system, wrong)
+    problems += [f"@ai_service: {problem}" for problem in wrong]
+
+    operations = []
+    for method, member, owner in _members(service):
+        found: list[str] = []
+        marked = operation_note(member)
+        if marked is None or not inspect.isfunction(member):
+            found.append("It is not an operation. Make it an ordinary method, with @operation above it.")
+        else:
+            names = {**local_names(owner), **(service_note(owner) or note).local_names, **vars(owner)}
+            names = {key: value for key, value in names.items() if operation_note(value) is None}
+            operations.append(_operation(name, method, member, marked, system, settings, names, found))
+        problems += [f"{method}: {problem}" for problem in found]
+    if not operations and not problems:
+        problems.append(f"{name} has no operations. Add a method with @operation above it.")
+    return operations
+
+
+def _members(service: type) -> Iterator[tuple[str, Any, type]]:
+    seen = set()
+    for owner in service.__mro__:
+        if owner in (object, Protocol, Generic):
+            continue
+        for name, member in vars(owner).items():
+            is_method = inspect.isfunction(member) or isinstance(
+                member, property | staticmethod | classmethod
+            )
+            is_pythons = name.startswith("__") and name != "__call__"
+            if is_method and not is_pythons and name not in seen:
+                seen.add(name)
+                yield name, member, owner
+
+
+def _operation(
+    service: str,
+    name: str,
+    function: Callable[..., Any],
+    note: OperationNote,
+    system: Template | None,
+    service_settings: Mapping[str, Any],
+    names: Mapping[str, Any],
+    problems: list[str],
+) -> Operation:
+    settings, wrong = sift(note.settings, SETTING_CHECKS)
+    problems += wrong
+    signature, returns = _signature(function, names, problems)
+    parameters = list(signature.parameters.values())[1:]
+    conversations = [each.name for each in parameters if _is_conversation(each.annotation)]
+    if len(conversations) > 1:
+        problems.append(f"{' and '.join(conversations)} are both a ConversationId. Keep one.")
+    sent = [each.name for each in parameters if each.name not in conversations]
+
+    source = inspect.cleandoc(function.__doc__ or "") if note.prompt is None else note.prompt
+    if not source and not sent:
+        problems.append('It has nothing to send. Write a prompt, as in @operation("..."), or a docstring.')
+    user = _template(source, problems)
+    for kind, template in (("prompt", user), ("system prompt", system)):
+        for unknown in sorted(template.names - set(sent)) if template else ():
+            problems.append(
+                f"The {kind} uses {unknown!r}, a ConversationId, which is never sent. Add another parameter."
+                if unknown in conversations
+                else f"The {kind} uses {unknown!r}, which is not a parameter. {suggest(unknown, sent)}"
+            )
+    conversation = conversations[0] if conversations else None
+    merged = Settings(**{**service_settings, **settings})
+    prompt = Prompt(system, user, sent)
+    return Operation(service, name, function, signature, conversation, prompt, returns, merged, names)
+
+
+def _signature(
+    function: Callable[..., Any], names: Mapping[str, Any], problems: list[str]
+) -> tuple[inspect.Signature, Returns]:
+    signature = inspect.signature(function)
+    if next(iter(signature.parameters), None) != "self":
+        problems.append("Its first parameter must be `self`.")
+    try:
+        hints = type_hints(function, names)
+        parameters = [p.replace(annotation=hints.get(p.name, p.empty)) for p in signature.parameters.values()]
+        signature = signature.replace(parameters=parameters)
+        if "return" not in hints:
+            raise ConfigurationError("It has no return type. Add one, such as `-> str`.")
+        is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
+        returns = read_returns(hints["return"], is_async=is_async)
+    except ConfigurationError as error:
+        problems.append(str(error))
+        return signature, Returns(str, blocking=True)
+    return signature.replace(
+        return_annotation=None if hints["return"] is type(None) else hints["return"]
+    ), returns
+
+
+def _is_conversation(annotation: Any) -> bool:
+    """True for `ConversationId`, also in a union with `None`."""
+    return any(
+        mark is CONVERSATION_MARK
+        for each in (annotation, *(get_args(annotation) if type(None) in get_args(annotation) else ()))
+        for mark in getattr(each, "__metadata__", ())
+    )
+
+
+def _template(source: object, problems: list[str]) -> Template:
+    try:
+        if not isinstance(source, str):
+            raise ConfigurationError(f"A prompt must be a str, not {type(source).__name__}.")
+        return Template(source)
+    except ConfigurationError as error:
+        problems.append(str(error))
+        return Template("")

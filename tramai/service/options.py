@@ -1,0 +1,97 @@
+"""Options that a caller sets around calls."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, Unpack
+
+from tramai.core.errors import ConfigurationError
+from tramai.core.plugins import Observer
+from tramai.core.pool import Pool
+from tramai.service.settings import SETTING_CHECKS, SettingKeywords, expect, optional_text, sift
+
+
+class OptionKeywords(SettingKeywords, total=False):
+    namespace: str | None
+    conversation_id: str | None
+    allowance: Pool | None
+    metadata: Mapping[str, Any]
+    observers: Sequence[Observer]
+
+
+def _is_observers(value: object) -> bool:
+    return isinstance(value, list | tuple) and all(hasattr(each, "on_call_started") for each in value)
+
+
+check_observers = expect("a list of objects with on_call_started(context)", _is_observers)
+
+_CHECKS = {
+    **SETTING_CHECKS,
+    "namespace": optional_text,
+    "conversation_id": optional_text,
+    "allowance": expect("an Allowance", lambda value: value is None or isinstance(value, Pool)),
+    "metadata": expect("a dictionary", lambda value: isinstance(value, Mapping)),
+    "observers": check_observers,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """Options as they pile up. Inner `values` replace outer ones; the other fields add up."""
+
+    values: Mapping[str, Any] = field(default_factory=dict)
+    allowances: tuple[Pool, ...] = ()
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    observers: tuple[Observer, ...] = ()
+    deadline_at: float | None = None
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> "Options":
+        values, problems = sift(keywords, _CHECKS)
+        if problems:
+            raise ConfigurationError(" ".join(problems))
+        allowance = values.pop("allowance", None)
+        metadata = dict(values.pop("metadata", ()))
+        observers = tuple(values.pop("observers", ()))
+        return cls(values, () if allowance is None else (allowance,), metadata, observers)
+
+    @property
+    def namespace(self) -> str | None:
+        return self.values.get("namespace")
+
+    def under(self, inner: "Options") -> "Options":
+        if inner is NO_OPTIONS or self is NO_OPTIONS:
+            return self if inner is NO_OPTIONS else inner
+        return Options(
+            {**self.values, **inner.values},
+            tuple(sorted({*self.allowances, *inner.allowances}, key=lambda pool: pool._order)),
+            {**self.metadata, **inner.metadata},
+            tuple({id(each): each for each in self.observers + inner.observers}.values()),
+            self.deadline_at,
+        )
+
+    def inherited(self, deadline_at: float | None) -> "Options":
+        """What a call made inside a tool starts from."""
+        values = {} if self.namespace is None else {"namespace": self.namespace}
+        return Options(values, self.allowances, self.metadata, self.observers, deadline_at)
+
+
+NO_OPTIONS = Options()
+CURRENT: ContextVar[Options] = ContextVar("tramai_options", default=NO_OPTIONS)
+
+
+@contextmanager
+def applied(options: Options) -> Iterator[None]:
+    token = CURRENT.set(options)
+    try:
+        yield
+    finally:
+        CURRENT.reset(token)
+
+
+@contextmanager
+def call_options(**options: Unpack[OptionKeywords]) -> Iterator[None]:
+    """Apply `options` to the methods called inside the block, in this thread or task. Blocks nest."""
+    with applied(CURRENT.get().under(Options.of(options))):
+        yield

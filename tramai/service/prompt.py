@@ -1,0 +1,31 @@
+"""From a call's arguments to its first messages."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tramai.core.attachments import Attachment
+from tramai.core.messages import Message
+from tramai.service.arguments import as_text, attachments_in
+from tramai.service.template import Template
+
+
+class Prompt:
+    def __init__(self, system: Template | None, user: Template, parameters: Sequence[str]) -> None:
+        self._system = system
+        self._user = user
+        self._parameters = parameters
+        self._used = user.names | (system.names if system else frozenset())
+
+    def messages(self, arguments: Mapping[str, Any]) -> list[Message]:
+        opening = self._user.render(arguments)
+        parts = [opening] if opening else []
+        attachments: tuple[Attachment, ...] = ()
+        for name in self._parameters:
+            value = arguments[name]
+            if type(value) is not str and (found := attachments_in(value)):
+                attachments += found
+            elif name not in self._used:
+                parts.append(f"{name}:\n{as_text(value)}")
+        user = Message("user", "\n\n".join(parts), attachments=attachments)
+        system = self._system.render(arguments) if self._system else ""
+        return [Message("system", system), user] if system else [user]

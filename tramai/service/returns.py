@@ -1,0 +1,60 @@
+"""What a method's return annotation asks for."""
+
+from collections import abc
+from dataclasses import dataclass
+from typing import Any, Literal, get_args, get_origin
+
+from tramai.core.errors import ConfigurationError
+from tramai.core.results import Partial, Result, StreamChunk
+
+StreamKind = Literal["text", "chunks", "items", "partials"]
+
+_BLOCKING_STREAMS = (abc.Iterator, abc.Generator)
+
+
+@dataclass(frozen=True, slots=True)
+class Returns:
+    """`type` is that of the whole reply: a stream of items has a list of them."""
+
+    type: Any
+    blocking: bool
+    with_report: bool = False
+    stream: StreamKind | None = None
+
+
+def read_returns(annotation: Any, *, is_async: bool) -> Returns:
+    origin = get_origin(annotation) or annotation
+    if not _is_stream(origin):
+        if origin is Result:
+            return Returns(_whole(_inner(annotation)), not is_async, with_report=True)
+        return Returns(_whole(annotation), not is_async)
+    if is_async:
+        raise ConfigurationError("A stream is declared with plain `def`. Remove `async`, and any `yield`.")
+    piece, blocking = _inner(annotation), origin in _BLOCKING_STREAMS
+    if piece is str or piece == StreamChunk:
+        return Returns(str, blocking, stream="text" if piece is str else "chunks")
+    if (get_origin(piece) or piece) is Partial:
+        return Returns(_whole(_inner(piece)), blocking, stream="partials")
+    return Returns(list[_whole(piece)], blocking, stream="items")  # type: ignore[misc]
+
+
+def _is_stream(origin: Any) -> bool:
+    return origin in _BLOCKING_STREAMS or (isinstance(origin, type) and issubclass(origin, abc.AsyncIterable))
+
+
+def _inner(annotation: Any) -> Any:
+    if not get_args(annotation):
+        name = annotation.__name__
+        raise ConfigurationError(f"The return type {name} must say what it holds, as in {name}[str].")
+    inner = get_args(annotation)[0]
+    return type(None) if inner is None else inner
+
+
+def _whole(annotation: Any) -> Any:
+    origin = get_origin(annotation) or annotation
+    if origin in (Result, Partial, abc.Iterable) or _is_stream(origin) or annotation == StreamChunk:
+        raise ConfigurationError(
+            f"{annotation} cannot be returned in this place. Use T, Result[T], or an AsyncIterator or "
+            "Iterator of str, StreamChunk, an item type or Partial[T]. A stream has its own .report."
+        )
+    return annotation

@@ -1,0 +1,93 @@
+"""The settings of a call, their defaults and their checks."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypedDict
+
+from tramai.core.checks import number_problem, suggest
+
+
+class SettingKeywords(TypedDict, total=False):
+    model: str | Sequence[str] | None
+    provider: str | None
+    temperature: float | None
+    max_tokens: int | None
+    extra_body: Mapping[str, Mapping[str, Any]] | None
+    provider_retries: int
+    max_repairs: int
+    timeout: float | None
+    deadline: float | None
+    cacheable: bool
+    cache_ttl: float | None
+    tools: Sequence[Callable[..., Any] | str]
+    max_tool_rounds: int
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    model: str | Sequence[str] | None = None
+    provider: str | None = None
+    temperature: float | None = None
+    max_tokens: int | None = None
+    extra_body: Mapping[str, Mapping[str, Any]] | None = None
+    provider_retries: int = 3
+    max_repairs: int = 2
+    timeout: float | None = 120
+    deadline: float | None = 600
+    cacheable: bool = False
+    cache_ttl: float | None = 60
+    tools: Sequence[Callable[..., Any] | str] = ()
+    max_tool_rounds: int = 5
+
+
+Check = Callable[[str, Any], str | None]
+
+
+def expect(wanted: str, accepts: Callable[[Any], bool]) -> Check:
+    return lambda name, value: None if accepts(value) else f"{name} must be {wanted}, not {value!r}."
+
+
+def is_models(value: object) -> bool:
+    names = value if isinstance(value, list | tuple) else [value]
+    return bool(names) and all(isinstance(name, str) and name.strip() for name in names)
+
+
+def _is_extra_body(value: object) -> bool:
+    return value is None or (
+        isinstance(value, Mapping) and all(isinstance(fields, Mapping) for fields in value.values())
+    )
+
+
+_count = partial(number_problem, whole=True, zero=True)
+_seconds = partial(number_problem, optional=True)
+optional_text = expect("a str or None", lambda value: value is None or isinstance(value, str))
+
+SETTING_CHECKS: Mapping[str, Check] = {
+    "model": expect('"provider:model", an alias, or a list of them', lambda v: v is None or is_models(v)),
+    "provider": optional_text,
+    "temperature": partial(number_problem, zero=True, optional=True),
+    "max_tokens": partial(number_problem, whole=True, optional=True),
+    "extra_body": expect('keyed by provider name, as in {"openai": {"seed": 1}}', _is_extra_body),
+    "provider_retries": _count,
+    "max_repairs": _count,
+    "timeout": _seconds,
+    "deadline": _seconds,
+    "cacheable": expect("True or False", lambda value: isinstance(value, bool)),
+    "cache_ttl": _seconds,
+    "tools": expect("a list of functions or tool names", lambda value: isinstance(value, list | tuple)),
+    "max_tool_rounds": _count,
+}
+
+
+def sift(given: Mapping[str, Any], checks: Mapping[str, Check]) -> tuple[dict[str, Any], list[str]]:
+    """The keywords that are right, and a sentence on each that is not."""
+    right, problems = {}, []
+    for name, value in given.items():
+        if name not in checks:
+            problems.append(f"There is no setting {name!r}. {suggest(name, checks)}")
+        elif problem := checks[name](name, value):
+            problems.append(problem)
+        else:
+            right[name] = value
+    return right, problems

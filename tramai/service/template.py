@@ -1,0 +1,68 @@
+"""Prompt templates: Jinja2, sandboxed because a prompt may come from a database."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from pydantic_core import to_json
+
+from tramai.core.errors import ConfigurationError
+from tramai.service.arguments import as_text
+
+if TYPE_CHECKING:
+    import jinja2
+
+
+class Template:
+    """A compiled prompt, and the `names` that it uses."""
+
+    def __init__(self, source: str) -> None:
+        self._source = source
+        self._compiled: jinja2.Template | None = None
+        self.names: frozenset[str] = frozenset()
+        if any(mark in source for mark in ("{{", "{%", "{#")):
+            self._compile()
+
+    def _compile(self) -> None:
+        from jinja2 import TemplateSyntaxError, meta
+
+        try:
+            tree = _environment().parse(self._source)
+            self.names = frozenset(meta.find_undeclared_variables(tree))
+            self._compiled = _environment().from_string(tree)
+        except TemplateSyntaxError as error:
+            raise ConfigurationError(
+                f"The template is not valid Jinja2 at line {error.lineno}: {error.message} "
+                "To show such marks as they are, put them between {% raw %} and {% endraw %}."
+            ) from None
+
+    def render(self, values: Mapping[str, Any]) -> str:
+        if self._compiled is None:
+            return self._source
+        from jinja2 import TemplateError
+
+        try:
+            return self._compiled.render(values)
+        except TemplateError as error:
+            raise ConfigurationError(f"The prompt template failed: {error}") from None
+
+
+@cache
+def _environment() -> "jinja2.Environment":
+    from jinja2 import StrictUndefined, Undefined
+    from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+    environment = ImmutableSandboxedEnvironment(
+        undefined=StrictUndefined,
+        keep_trailing_newline=True,
+        finalize=lambda value: value if isinstance(value, Undefined) else as_text(value),
+    )
+    # Jinja would take a parameter named like one of its globals, such as `namespace`, for unused.
+    environment.globals = {"range": environment.globals["range"]}
+    environment.filters["tojson"] = _tojson
+    return environment
+
+
+def _tojson(value: Any, indent: int | None = None) -> str:
+    """Jinja's own filter escapes for HTML, and knows no models."""
+    return to_json(value, indent=indent).decode()
