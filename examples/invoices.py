@@ -19,7 +19,10 @@ class Invoice(BaseModel):
 
 @ai_service(system="You extract data from invoices.", temperature=0, max_tokens=200)
 class Billing(Protocol):
-    @operation("{{ text }}")
+    @operation(
+        "{{ text }}\n\n"
+        "Extract the invoice number, the vendor that issued it, the final total and the currency code."
+    )
     def extract(self, text: str) -> Invoice: ...
 
 

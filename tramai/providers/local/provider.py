@@ -1,32 +1,32 @@
 """The provider that needs no key and no server of its own."""
 
 import os
+import re
 import threading
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, contextmanager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
-from tramai.core.errors import ConfigurationError
+from tramai.core.errors import ConfigurationError, ProviderError
 from tramai.core.extras import require
 from tramai.core.messages import ModelRequest, ModelResponse
 from tramai.core.provider import SchemaMode
 from tramai.core.threads import in_thread
+from tramai.providers.hosted import OpenAIProvider
 from tramai.providers.local import files
 from tramai.providers.local.server import Server, can_stop
-
-if TYPE_CHECKING:
-    from tramai.providers import OpenAIProvider
 
 _MODULES = ("xllamacpp", "gguf", "huggingface_hub", "numpy", "filelock", "platformdirs", "tqdm")
 # A small model that repeats itself would otherwise go on until its context is full.
 _DEFAULT_MAX_TOKENS = 1024
+# These answer worse when they are shown the schema, and copy words from it.
+_TINY = re.compile(r"SmolLM2-(135|360)M", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
 class _Loaded:
     server: Server
-    wire: "OpenAIProvider"
+    wire: OpenAIProvider
 
 
 @dataclass(slots=True)
@@ -45,13 +45,15 @@ class LocalProvider:
     """
 
     name = "local"
+    endpoint = "local"
     default_model = "HuggingFaceTB/SmolLM2-360M-Instruct"
     max_concurrency = 1
 
     def __init__(self, *, context_size: int = 8192) -> None:
         if not isinstance(context_size, int) or not 256 <= context_size <= 2**24:
-            raise ConfigurationError(f"context_size must be from 256 to {2**24} tokens, not {context_size!r}.")
-        self.endpoint = "local"
+            raise ConfigurationError(
+                f"context_size must be from 256 to {2**24} tokens, not {context_size!r}."
+            )
         self._context_size = context_size
         self._processes: dict[int, _Process] = {}
 
@@ -65,7 +67,7 @@ class LocalProvider:
 
     def schema_mode(self, model: str, has_tools: bool) -> SchemaMode | None:
         # A grammar for the answer would leave the model no way to call a tool.
-        return None if has_tools else SchemaMode("grammar", in_prompt=True)
+        return None if has_tools else SchemaMode("grammar", in_prompt=not _TINY.search(model))
 
     async def prepare(self, model: str) -> None:
         """Download, convert and load `model`, as far as that is still to do."""
@@ -73,13 +75,15 @@ class LocalProvider:
 
     async def complete(self, request: ModelRequest, /) -> ModelResponse:
         wire = await self._wire(request.model)
-        return await wire.complete(_bounded(request))
+        with _explaining_overflow():
+            return await wire.complete(_bounded(request))
 
     async def stream(self, request: ModelRequest, /) -> AsyncGenerator[str | ModelResponse]:
         wire = await self._wire(request.model)
-        async with aclosing(wire.stream(_bounded(request))) as pieces:
-            async for piece in pieces:
-                yield piece
+        with _explaining_overflow():
+            async with aclosing(wire.stream(_bounded(request))) as pieces:
+                async for piece in pieces:
+                    yield piece
 
     async def aclose(self) -> None:
         """Unload the models. A later request loads its model again."""
@@ -92,12 +96,10 @@ class LocalProvider:
     def _here(self) -> _Process:
         return self._processes.get(os.getpid()) or self._processes.setdefault(os.getpid(), _Process())
 
-    async def _wire(self, model: str) -> "OpenAIProvider":
+    async def _wire(self, model: str) -> OpenAIProvider:
         return (self._here().models.get(model) or await in_thread(self._load, model)).wire
 
     def _load(self, model: str) -> _Loaded:
-        from tramai.providers import OpenAIProvider
-
         self.check(model)
         here = self._here()
         with here.loading:
@@ -110,3 +112,13 @@ class LocalProvider:
 
 def _bounded(request: ModelRequest) -> ModelRequest:
     return replace(request, max_tokens=request.max_tokens or _DEFAULT_MAX_TOKENS)
+
+
+@contextmanager
+def _explaining_overflow() -> Iterator[None]:
+    try:
+        yield
+    except ProviderError as error:
+        if "context size" in str(error):
+            error.args = (f"{error} Shorten the prompt, or raise LocalProvider(context_size=...).",)
+        raise

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import secrets
 import subprocess
 import sys
@@ -28,7 +29,8 @@ def try_loading(path: Path, model: str) -> None:
         env={**os.environ, "GGML_NO_BACKTRACE": "1", "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
     )
     if trial.returncode:
-        reason = trial.stderr.strip().partition("\n")[0][:300] or f"exit status {trial.returncode}"
+        line = trial.stderr.strip().partition("\n")[0]
+        reason = re.sub(r"^[\d.]+ E ", "", line)[:300] or f"exit status {trial.returncode}"
         raise ConfigurationError(
             f"llama.cpp cannot load {model!r}: {reason}. The file is damaged, is not GGUF, "
             "or is of a kind that needs a newer xllamacpp."
