@@ -1,25 +1,27 @@
 """Ask pydantic for a type's validator and schemas."""
 
-import dataclasses
+import copy
+import itertools
 import sys
-import types
-import typing
 from collections.abc import Mapping
 from typing import Any
 
-import typing_extensions
-from pydantic import BaseModel, PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
+from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import SchemaError
 
 from .shape import OTHER_NAMES, Schema
+from .typed_dicts import admit_typed_dicts
+
+_GIVEN = "x-given-schema"
+_SECTIONS = ("$defs", "definitions")
 
 
 def adapt(tp: Any, namespace: Mapping[str, Any] | None) -> tuple[TypeAdapter[Any], Schema, Schema]:
     """The adapter, the schema to show a model, and a fuller schema to read its replies by."""
     try:
         if sys.version_info < (3, 12):
-            _admit_typed_dicts(tp, namespace or {}, set())
+            admit_typed_dicts(tp, namespace or {}, set())
         adapter = _new_adapter(tp)
         # A local name hides the module's, so a local type is resolved again even if it seemed complete.
         adapter.rebuild(force=bool(namespace) and "<locals>" in repr(tp), _types_namespace=namespace or {})
@@ -45,6 +47,32 @@ def _new_adapter(_tp: Any) -> TypeAdapter[Any]:
 
 class _ShownSchema(GenerateJsonSchema):
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def generate(self, schema: Any, mode: Any = "validation") -> Schema:
+        self._given: list[Schema] = []
+        result: Schema = self._put_back(super().generate(schema, mode))
+        for given, section in itertools.product(self._given, _SECTIONS):
+            for name, definition in given.get(section, {}).items():
+                if result.setdefault(section, {}).setdefault(name, definition) != definition:
+                    raise TypeError(f"two of its schemas define {name!r} differently")
+        return result
+
+    def generate_inner(self, schema: Any) -> Schema:
+        result = super().generate_inner(schema)
+        if schema["type"] in ("function-plain", "any") and any(section in result for section in _SECTIONS):
+            # A schema that came as data. Pydantic fails on references that it did not make, so hide them.
+            self._given.append(copy.deepcopy(result))
+            return {_GIVEN: len(self._given) - 1}
+        return result
+
+    def _put_back(self, node: Any) -> Any:
+        if isinstance(node, list):
+            return [self._put_back(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        given = self._given[node[_GIVEN]] if _GIVEN in node else {}
+        own = {key: self._put_back(value) for key, value in node.items() if key != _GIVEN}
+        return {key: value for key, value in given.items() if key not in _SECTIONS} | own
 
 
 class _ReadingSchema(_ShownSchema):
@@ -76,44 +104,3 @@ def _name_fields(result: Schema, fields: dict[str, Any]) -> Schema:
         if aliases and aliases[0] in properties:
             properties[aliases[0]][OTHER_NAMES] = [*aliases[1:], name]
     return result
-
-
-def _admit_typed_dicts(tp: Any, namespace: Mapping[str, Any], seen: set[int]) -> None:
-    """Pydantic refuses `typing.TypedDict` on Python 3.11, so give each one within `tp` a schema hook."""
-    for argument in typing.get_args(tp):
-        _admit_typed_dicts(argument, namespace, seen)
-    cls = typing.get_origin(tp) or tp
-    if not isinstance(cls, type) or id(cls) in seen:
-        return
-    seen.add(id(cls))
-    if typing.is_typeddict(cls) and not hasattr(cls, "__get_pydantic_core_schema__"):
-        _add_hook(cls)
-    if typing_extensions.is_typeddict(cls) or dataclasses.is_dataclass(cls) or issubclass(cls, tuple):
-        try:
-            hints = typing.get_type_hints(cls, localns={**namespace, cls.__name__: cls})
-        except NameError:
-            return  # pydantic reports it
-        for hint in hints.values():
-            _admit_typed_dicts(hint, namespace, seen)
-    elif issubclass(cls, BaseModel) and not cls.__pydantic_complete__:
-        for field in cls.model_fields.values():
-            _admit_typed_dicts(field.annotation, namespace, seen)
-
-
-def _add_hook(cls: Any) -> None:
-    parameters = getattr(cls, "__parameters__", ())
-    generic: Any = typing.Generic
-    bases = (typing_extensions.TypedDict, *([generic[parameters]] if parameters else []))
-    kept = ("__annotations__", "__module__", "__doc__")
-    twin: Any = types.new_class(
-        cls.__name__, bases, {}, lambda body: body.update({k: getattr(cls, k) for k in kept})
-    )
-    for name in ("__required_keys__", "__optional_keys__", "__pydantic_config__"):
-        if hasattr(cls, name):
-            setattr(twin, name, getattr(cls, name))
-
-    def core_schema(source: Any, handler: Any) -> Any:
-        arguments = typing.get_args(source)
-        return handler(twin[arguments] if arguments else twin)
-
-    cls.__get_pydantic_core_schema__ = staticmethod(core_schema)

@@ -1,5 +1,6 @@
 """List what in a reply could be its answer, going by the text around each value."""
 
+import contextlib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -22,9 +23,10 @@ _SUBSCRIPT = re.compile(r"(?<!```json)(?<=[A-Za-z0-9_$)])")
 _LINE_END = re.compile(r"[ \t\r.`*]*+(?:\n|</|\Z)")
 _LINE_START = re.compile(r"(?:\A|[\n:>]|```\w*)[\s\ufeff`*]*\Z")
 _CITATION = re.compile(r"\[[0-9]{1,3}\]")
-_ALTERNATIVE = re.compile(r"`?,? (?:or|and)\b")
+_AFTER_AN_ANSWER = re.compile(r"`?(?:[.!]|,? (?:\(|[-–—] |(?:or|and|because|since|as)\b))")
+_IN_A_SERIES = re.compile(r",\s*(?:\w+:\s*)?\Z")
 _PLACEHOLDERS = re.compile(
-    rf"{_KEY}|<[^<>\n]{{1,60}}>|\b(?:str|string|int|integer|number|float|bool|boolean|date|null)\b|[\W_]"
+    rf"(?:{_KEY}|<[^<>\n]{{1,60}}>|\b(?:str|string|int|integer|number|float|bool|boolean|date|null)\b|[\W_])*+"
 )
 
 
@@ -36,16 +38,15 @@ class Candidate:
 
 
 def candidates(text: str, shape: Shape, wrappers: Wrappers) -> list[Candidate]:
-    try:
+    wants_text = shape.kinds == {"string"} and shape.formats == {None}
+    with contextlib.suppress(ValueError, RecursionError):
         value = decode(unfenced(text))
-    except (ValueError, RecursionError):
-        pass
-    else:
-        return [Candidate(value)]
+        if not wants_text or isinstance(value, str | dict | list):
+            return [Candidate(value)]
     scanner = scan(text)
     if scanner.thinking:
         raise ParseError(_CUT_OFF.format("reasoning"))
-    if shape.kinds == {"string"} and shape.formats == {None}:
+    if wants_text:
         # Text was asked for, so text that does not set out to be JSON is the answer.
         whole = _without(text, scanner.reasoning).strip()
         if whole and not whole.startswith(("{", "[", '"', "```")):
@@ -81,7 +82,7 @@ def _from_spans(text: str, scanner: Scanner) -> Iterator[Candidate]:
             value = None  # braces in prose or code, such as `{color: red}`
         if fault is None and (span.nested or _continues(text, span)):
             fault = _INSIDE
-        yield Candidate(value, fault, bool(value) and not _PLACEHOLDERS.sub("", source))
+        yield Candidate(value, fault, bool(value) and bool(_PLACEHOLDERS.fullmatch(source)))
 
 
 def _is_punctuation(text: str, span: Span, source: str) -> bool:
@@ -89,10 +90,12 @@ def _is_punctuation(text: str, span: Span, source: str) -> bool:
     value = span.reader.value
     if (source[0] == "[" or not value) and _SUBSCRIPT.match(text, span.start) and len(value) < 2:
         return not any(isinstance(item, dict) for item in value)
+    if not value and span.lead.endswith(") "):
+        return True  # the body of a function
     if value and not _CITATION.fullmatch(source):
         return False
     if not _LINE_END.match(text, span.end):
-        return bool(value) or not _ALTERNATIVE.match(text, span.end)
+        return bool(value) or not _AFTER_AN_ANSWER.match(text, span.end)
     return bool(value) and not _LINE_START.search(span.lead)
 
 
@@ -100,6 +103,7 @@ def _continues(text: str, span: Span) -> bool:
     """Whether the text around a whole value shows that it opened too late or closed too early."""
     return bool(
         _MEMBER_BEFORE.search(span.lead)
+        or (span.in_brackets and _IN_A_SERIES.search(span.lead))
         or _MEMBER_AFTER.match(text, span.end)
         or (isinstance(span.reader.value, list) and _ITEM_AFTER.match(text, span.end))
     )

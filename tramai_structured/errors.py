@@ -6,6 +6,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from .values import MAX_DEPTH, MAX_LENGTH
+
 MAX_MESSAGE = 2000
 MAX_LISTED = 10
 
@@ -19,6 +21,14 @@ class ParseError(ValueError):
         super().__init__(_shorten(message, MAX_MESSAGE))
 
 
+def too_deep() -> ParseError:
+    return ParseError(f"The reply is nested too deeply; the limit is {MAX_DEPTH} levels.")
+
+
+def too_long() -> ParseError:
+    return ParseError(f"The reply is longer than {MAX_LENGTH:,} characters.")
+
+
 def wrong_value(path: Path, why: str, value: Any) -> ParseError:
     return ParseError(f"The answer is not valid:\n{_line(path, why)} (got {reprlib.repr(value)})")
 
@@ -27,6 +37,8 @@ def invalid(error: ValidationError, first_index: int = 0) -> ParseError:
     """Word pydantic's errors. `first_index` is the place of a list item that was validated alone."""
     lines = ["The answer is not valid:"]
     for problem in error.errors(include_url=False, include_context=False)[:MAX_LISTED]:
+        if problem["type"] == "json_invalid" and "recursion limit" in problem["msg"]:
+            return too_deep()
         path = (first_index, *problem["loc"][1:]) if first_index else problem["loc"]
         got = "" if problem["type"] == "missing" else f" (got {reprlib.repr(problem['input'])})"
         lines.append(_line(path, problem["msg"]) + got)

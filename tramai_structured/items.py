@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from .errors import ParseError
+from .errors import ParseError, too_deep
 from .scanner import Scanner, Span
 from .shape import Shape, fold
 from .strict import StrictForm
@@ -88,5 +88,5 @@ class Items:
         try:
             items.append(self._validate(data, self._count))
         except RecursionError:
-            raise ParseError("The reply is nested too deeply.") from None
+            raise too_deep() from None
         self._count += 1

@@ -100,8 +100,7 @@ class Partials:
         elif kind == "close":
             self._finish(self._frames.pop().data)
         elif kind == "scalar":
-            top = self._frames[-1] if self._frames else None
-            if payload is None and self._null_defaults and top and top.key in top.shape.null_means_default:
+            if payload is None and self._null_means_default():
                 return
             if self._text is None:
                 self._grow(payload)
@@ -136,6 +135,12 @@ class Partials:
             _put(self._frames[-1].data, self._frames[-1].key, value)
         else:
             self._whole, self._span = value, None
+
+    def _null_means_default(self) -> bool:
+        if not (self._null_defaults and self._frames and isinstance(self._frames[-1].data, dict)):
+            return False
+        top = self._frames[-1]
+        return top.key in top.shape.narrow(top.data).null_means_default
 
     def _is_own(self, key: str) -> bool:
         return self._shape.takes_any_key or self._shape.field_for(key) is not None

@@ -9,13 +9,13 @@ from pydantic_core import PydanticSerializationError, to_json
 from .adapter import adapt
 from .candidates import Candidate, candidates, unfenced
 from .conform import conform
-from .errors import ParseError, invalid
+from .errors import ParseError, invalid, too_deep, too_long
 from .exact import ExactCheck
 from .items import Items
 from .partials import Partials
 from .shape import Shape
 from .strict import StrictForm
-from .values import MAX_DEPTH, MAX_LENGTH, same
+from .values import MAX_LENGTH, same
 from .wrappers import Wrappers
 
 _ONLY_JSON = "Send one JSON value that follows the schema, and nothing else."
@@ -66,11 +66,11 @@ class Reader:
 
     def _answer(self, text: str, form: StrictForm | None) -> _Answer:
         if len(text) > MAX_LENGTH:
-            raise ParseError(f"The reply is longer than {MAX_LENGTH:,} characters.")
+            raise too_long()
         try:
             return self._choose(candidates(text, self._shape, self._wrappers), form)
         except RecursionError:
-            raise ParseError(f"The reply is nested too deeply; the limit is {MAX_DEPTH} levels.") from None
+            raise too_deep() from None
 
     def _choose(self, found: list[Candidate], form: StrictForm | None) -> _Answer:
         answer: _Answer | None = None
@@ -117,10 +117,10 @@ class Reader:
             data = conform(data, self._shape, null_defaults)
         try:
             text = to_json(data)
-        except PydanticSerializationError:
-            raise ParseError(
-                "The reply holds half of a Unicode character, or is nested too deeply."
-            ) from None
+        except PydanticSerializationError as error:
+            if "UnicodeEncodeError" not in str(error):
+                raise too_deep() from None
+            raise ParseError("The reply holds half of a Unicode character.") from None
         try:
             # As JSON, not as Python objects, so that a strict model takes its dates and tuples.
             return _Answer(data, self._validate_json(text))

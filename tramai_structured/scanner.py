@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from .errors import ParseError
+from .errors import too_long
 from .syntax import Event, ValueReader
-from .values import MAX_DEPTH, MAX_LENGTH
+from .values import MAX_DEPTH, MAX_LENGTH, decode_at
 
 _TAGS = "think|thinking|thought|thoughts|reasoning|reflection|scratchpad"
 _MARKS = rf"(?P<tag></?(?:{_TAGS})>|(?-i:\[/?THINK\]))|(?P<unsure>(?:</?[a-z]{{0,10}}|\[/?[THINK]{{0,5}})\Z)"
@@ -16,6 +16,7 @@ _PROSE = re.compile(
 )
 _DEBRIS = re.compile(rf'{_MARKS}|(?P<inner>[\[{{])|(?P<close>[\]}}])|(?P<quote>")', re.I)
 _QUOTED = re.compile(r'(?:[^"\\\n]++|\\.)*+', re.DOTALL)
+_BRACES = re.compile(r"\{+(?=\{)")
 _LEAD = 200
 
 
@@ -43,6 +44,7 @@ class Scanner:
         self._record = record
         self._brackets: list[int] = []  # for each bracket open in prose, how many spans came before it
         self._debris = 0  # brackets that a broken value left open
+        self._quick_tries = 8  # a failed one takes time in proportion to the whole reply
         self._reasoning_end = 0
         self._in_quote = False
         self._lead = ""
@@ -52,7 +54,7 @@ class Scanner:
     def feed(self, piece: str, *, last: bool = False) -> None:
         text = self._rest + piece
         if self._offset + len(text) > MAX_LENGTH:
-            raise ParseError(f"The reply is longer than {MAX_LENGTH:,} characters.")
+            raise too_long()
         if last:
             text += "\n"  # ends whichever token was waiting for more
         at = 0
@@ -91,7 +93,8 @@ class Scanner:
             )
             if self._record:
                 self.started.append(self.current)
-            return start, False
+                return start, False
+            return self._read_quickly(self.current, text, start), False
         if match.lastgroup == "tag":
             self._tag(match[0], self._offset + start)
             return match.end(), False
@@ -107,6 +110,24 @@ class Scanner:
             for span in self.spans[self._brackets.pop() :]:
                 span.nested = True
         return match.end(), False
+
+    def _read_quickly(self, span: Span, text: str, at: int) -> int:
+        """In a whole reply, deal at C speed with standard JSON and with a run of braces."""
+        if braces := _BRACES.match(text, at):
+            self.current, self._lead = None, "]"
+            self._open_brackets(len(braces[0]))
+            return braces.end()
+        if self._quick_tries:
+            try:
+                span.reader.value, at = decode_at(text, at)
+            except (ValueError, RecursionError):
+                self._quick_tries -= 1
+            else:
+                self._finish(span, at)
+        return at
+
+    def _open_brackets(self, count: int) -> None:
+        self._brackets += [len(self.spans)] * min(count, MAX_DEPTH - len(self._brackets))
 
     def _tag(self, tag: str, place: int) -> None:
         if tag[1] == "/":  # the chat template wrote the opening tag, so all so far was reasoning
@@ -141,7 +162,7 @@ class Scanner:
         span.end = self._offset + at
         left_open = len(span.reader.open)
         if left_open and not span.reader.is_data and not _has_numbers(span.reader.value):
-            self._brackets += [len(self.spans)] * min(left_open, MAX_DEPTH - len(self._brackets))
+            self._open_brackets(left_open)
         else:
             self.spans.append(span)
             self._debris = left_open

@@ -7,7 +7,7 @@ the end of a line, raw line breaks and unknown escapes. Nothing is ever closed, 
 import re
 from typing import Any, Literal
 
-from .errors import ParseError
+from .errors import too_deep
 from .strings import CLOSING_QUOTES, StringReader
 from .values import MAX_DEPTH, number, same
 
@@ -165,7 +165,7 @@ class ValueReader:
 
     def _open(self, container: Any) -> None:
         if len(self.open) == MAX_DEPTH:
-            raise ParseError(f"The reply is nested more than {MAX_DEPTH} levels deep.")
+            raise too_deep()
         self._attach(container)
         self.open.append(container)
         self._keys.append("")

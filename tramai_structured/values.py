@@ -56,4 +56,5 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 # Standard JSON at C speed. Raises ValueError for anything that needs a closer look.
-decode = json.JSONDecoder(object_pairs_hook=_unique, parse_float=number, parse_constant=number).decode
+_DECODER = json.JSONDecoder(object_pairs_hook=_unique, parse_float=number, parse_constant=number)
+decode, decode_at = _DECODER.decode, _DECODER.raw_decode

@@ -66,7 +66,7 @@ class Wrappers:
         # Under any other name, only a value that shows by itself what it is.
         if isinstance(inner, list):
             return bool(shape.arrays)
-        return isinstance(inner, dict) and self.resembles(inner)
+        return isinstance(inner, dict) and bool(shape.fields) and self.resembles(inner)
 
     def is_echo(self, value: Any) -> bool:
         """Whether this is a JSON Schema, where none was asked for."""

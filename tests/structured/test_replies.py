@@ -100,6 +100,7 @@ READABLE = [
     *each(Words, [], "Nothing matched, so: []", "The list is [].", '{"words": []}', "```json\n[]\n```"),
     *each(Words, [], "[] (nothing matched)", "I return [] because nothing matched."),
     *each(Settings, Settings(), "Nothing is set: {}", '{"settings": {}}', "{} since nothing is set"),
+    (Settings, 'function() {}\n{"theme": "a"}', Settings(theme="a")),
     *each(list[int], [3, 4], "The guide [1] gives [3, 4], see [2].", "[1] gives:\n[3, 4]"),
     *each(list[int], [7], "[7]", "Here:\n[7]", "Result: [7]", "```json\n[7,]\n```"),
     *each(int, 42, " 42\n", '"42"', "`42`", "**42**.", "**42.**", "Answer: 42", "The answer is 42.", "42.0"),

@@ -44,12 +44,12 @@ def test_typing_typed_dicts_are_read_nested_generic_and_recursive():
 
 
 def test_local_types_resolve_through_the_namespace():
-    class Leaf(typing.TypedDict):
+    class Needle(typing.TypedDict):
         colour: str
 
     @dataclasses.dataclass
     class Twig:
-        leaf: Leaf
+        leaf: Needle
 
     class Branch(BaseModel):
         twig: Twig
