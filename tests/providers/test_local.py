@@ -92,6 +92,13 @@ async def test_closing_frees_the_port_and_a_later_request_loads_again(provider):
     assert "Paris" in (await provider.complete(ask())).content
 
 
+async def test_a_crashed_server_is_started_again(provider):
+    process = (await server_of(provider))._process
+    process.kill()
+    process.wait()
+    assert "Paris" in (await provider.complete(ask())).content
+
+
 PRELUDE = """
 import asyncio, os, sys, warnings
 from tramai.core.messages import Message, ModelRequest

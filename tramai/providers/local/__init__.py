@@ -1,4 +1,4 @@
-"""llama.cpp inside this process. Its dependencies, the `local` extra, are imported on first use."""
+"""llama.cpp, embedded. Its dependencies, the `local` extra, are imported on first use."""
 
 from tramai.providers.local.provider import LocalProvider
 

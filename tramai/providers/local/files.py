@@ -6,7 +6,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from tramai.core.errors import ConfigurationError
-from tramai.providers.local.server import try_loading
+from tramai.providers.local.server import Server
 
 # Raise this when the converter or the chat template changes, so that models are converted again.
 _FORMAT = "v1"
@@ -26,11 +26,9 @@ def existing_file(model: str) -> Path:
 
 
 def model_file(model: str) -> Path:
-    """A file that llama.cpp can load, for a path or a Hugging Face name."""
+    """The file for a path or a Hugging Face name."""
     if is_path(model):
-        path = existing_file(model)
-        try_loading(path, model)
-        return path
+        return existing_file(model)
     from platformdirs import user_cache_path
 
     folder = Path(os.environ.get("TRAMAI_CACHE_DIR") or user_cache_path("tramai")).absolute() / "models"
@@ -61,7 +59,7 @@ def _store(model: str, path: Path) -> None:
         try:
             work.mkdir()
             built = fetch(model, work)
-            try_loading(built, model)
+            Server(built, context_size=256).stop()  # only a file that loads is kept
             with built.open("rb+") as file:
                 os.fsync(file.fileno())
             built.replace(path)

@@ -14,7 +14,7 @@ from tramai.core.provider import SchemaMode
 from tramai.core.threads import in_thread
 from tramai.providers.hosted import OpenAIProvider
 from tramai.providers.local import files
-from tramai.providers.local.server import Server, can_stop
+from tramai.providers.local.server import Server
 
 _MODULES = ("xllamacpp", "gguf", "huggingface_hub", "numpy", "filelock", "platformdirs", "tqdm")
 # A small model that repeats itself would otherwise go on until its context is full.
@@ -36,9 +36,13 @@ class _Process:
     models: dict[str, _Loaded] = field(default_factory=dict)
     loading: threading.Lock = field(default_factory=threading.Lock)
 
+    def running(self, model: str) -> _Loaded | None:
+        loaded = self.models.get(model)
+        return loaded if loaded and loaded.server.alive else None
+
 
 class LocalProvider:
-    """Runs models with llama.cpp, inside this process.
+    """Runs models with llama.cpp, in a child process that it starts and stops.
 
     A model's name is the path of a GGUF file or a Hugging Face name. `context_size` is the most tokens
     that a prompt and its reply may have together.
@@ -88,22 +92,22 @@ class LocalProvider:
     async def aclose(self) -> None:
         """Unload the models. A later request loads its model again."""
         models = self._here().models
-        for model, loaded in list(models.items()):
-            await loaded.wire.aclose()
-            if can_stop() and models.pop(model, None):
+        for model in list(models):
+            if loaded := models.pop(model, None):
+                await loaded.wire.aclose()
                 loaded.server.stop()
 
     def _here(self) -> _Process:
         return self._processes.get(os.getpid()) or self._processes.setdefault(os.getpid(), _Process())
 
     async def _wire(self, model: str) -> OpenAIProvider:
-        return (self._here().models.get(model) or await in_thread(self._load, model)).wire
+        return (self._here().running(model) or await in_thread(self._load, model)).wire
 
     def _load(self, model: str) -> _Loaded:
         self.check(model)
         here = self._here()
         with here.loading:
-            if (loaded := here.models.get(model)) is None:
+            if (loaded := here.running(model)) is None:
                 server = Server(files.model_file(model), self._context_size)
                 wire = OpenAIProvider(api_key=server.key, base_url=server.url, api="chat")
                 loaded = here.models[model] = _Loaded(server, wire)
