@@ -18,32 +18,33 @@ class _Held(Generic[T]):
     """One loop's resource, closed by an async generator that the loop finalises when it shuts down."""
 
     def __init__(self, value: T, close: Callable[[T], Awaitable[object]] | None, owner: "_Table[T]") -> None:
-        self.value = value
+        self.value, self._close, self._owner = value, close, owner
         self.key = (asyncio.get_running_loop(), os.getpid())
-        self._closed = False
-        self._keeper = self._keep(close, owner)
+        self._shutting_down = False
+        self._keeper = self._keep()
         with contextlib.suppress(StopIteration):
             self._keeper.asend(None).send(None)
         _OPEN.add(self)
 
-    async def _keep(
-        self, close: Callable[[T], Awaitable[object]] | None, owner: "_Table[T]"
-    ) -> AsyncGenerator[None]:
+    async def _keep(self) -> AsyncGenerator[None]:
         try:
             yield
         finally:
-            self._closed = True
-            if self.key[1] == os.getpid():
-                if owner.get(self.key) is self:
-                    del owner[self.key]
-                try:
-                    if close is not None:
-                        await close(self.value)
-                finally:
-                    _OPEN.discard(self)
+            self._shutting_down = True
+            await self._release()
+
+    async def _release(self) -> None:
+        """If this is cancelled midway, the loop's shutdown does it again."""
+        if self in _OPEN and self.key[1] == os.getpid():
+            if self._owner.get(self.key) is self:
+                del self._owner[self.key]
+            if self._close is not None:
+                await self._close(self.value)
+            _OPEN.discard(self)
 
     async def aclose(self) -> None:
-        if not self._closed:
+        await self._release()
+        if not self._shutting_down:
             await self._keeper.aclose()
 
     def close_soon(self) -> None:
@@ -63,7 +64,7 @@ _Table = dict[tuple[asyncio.AbstractEventLoop, int], _Held[T]]
 class PerLoop(Generic[T]):
     """One `T` for each running loop and process, closed when the loop shuts down or this is dropped.
 
-    `close` must not refer to the owner of this object, or neither is ever dropped.
+    `close` may run twice. It must not refer to the owner of this object, or neither is ever dropped.
     """
 
     def __init__(self, close: Callable[[T], Awaitable[object]] | None = None) -> None:

@@ -84,7 +84,7 @@ class TramaiEngine:
         _, problems = sift({name: value for name, value in locals().items() if name in _CHECKS}, _CHECKS)
         if not isinstance(source, ProviderRegistry) and not is_provider(source):
             problems.append(
-                f"The first argument must be a provider or a ProviderRegistry, not a {type(source).__name__}. "
+                f"The first argument must be a provider or a ProviderRegistry, not {type(source)}. "
                 'A model is named by keyword, as in model="openai:gpt-6-luna".'
             )
         if problems:
