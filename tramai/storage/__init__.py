@@ -1,0 +1,1 @@
+"""What the stores that keep data in files have in common."""

@@ -1,0 +1,166 @@
+"""One stored format in a SQLite file, which other formats and the user's own tables may share."""
+
+import os
+import time
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from tramai.core.errors import ConfigurationError, StoreError
+from tramai.storage.link import Link
+
+if TYPE_CHECKING:
+    from sqlite3 import Connection
+
+_SMALLEST_FILE = 512
+_DAMAGED = "Restore it from a backup, move it away, or choose another path."
+_BUSY = "Another connection keeps it locked. End that one's transaction, or try again."
+_FIXES = {
+    "SQLITE_NOTADB": _DAMAGED,
+    "SQLITE_CORRUPT": _DAMAGED,
+    "SQLITE_BUSY": _BUSY,
+    "SQLITE_FULL": "Free some space on its disk.",
+    "SQLITE_ERROR": "If other software made or changed tables of these names, choose another path.",
+}
+_OTHER_FIX = "Check that it is a file on a local disk, and that this process may write to it and its folder."
+
+
+class Database:
+    """Safe across threads, processes and forks. Transactions block; do not nest them or fork inside one.
+
+    `schema` has the statements that create the format's tables, whose names start with `tramai_`. They run
+    once. With `synchronous="FULL"` a commit survives a power cut; with "NORMAL", only a crash.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        format: str,
+        version: int,
+        schema: Sequence[str],
+        synchronous: Literal["NORMAL", "FULL"] = "FULL",
+        busy_timeout: float = 30.0,
+    ) -> None:
+        if not isinstance(path, str | os.PathLike) or os.fspath(path) in ("", ":memory:"):
+            raise ConfigurationError(f'path must name a file, such as "tramai.db", not {path!r}.')
+        self.path = Path(os.path.expanduser(path)).absolute()
+        self._format, self._version, self._schema = format, version, schema
+        self._synchronous, self._busy_timeout = synchronous, busy_timeout
+        self._closed = False
+        self._link = Link()
+        weakref.finalize(self, self._link.disconnect, wait=False)
+        with self.read():
+            pass
+
+    def read(self) -> AbstractContextManager["Connection"]:
+        """A snapshot, which no other process's writer holds up."""
+        return self._transaction("BEGIN")
+
+    def write(self) -> AbstractContextManager["Connection"]:
+        """The only writer. It commits if the block ends normally, and else leaves no trace."""
+        return self._transaction("BEGIN IMMEDIATE")
+
+    def close(self) -> None:
+        self._closed = True
+        self._link.disconnect()
+
+    @contextmanager
+    def _transaction(self, begin: str) -> Iterator["Connection"]:
+        import sqlite3
+
+        link = self._link
+        if not link.lock.acquire(timeout=self._busy_timeout):
+            raise self._error("database is locked", _BUSY)
+        try:
+            if self._closed:
+                raise self._error("it was closed", "Open it again, or close it later.")
+            if link.connection is None:
+                link.connection = self._open()
+            with link.connection as connection:
+                connection.execute(begin)
+                self._has_format(connection)  # a newer release may have upgraded it meanwhile
+                yield connection
+        except sqlite3.Error as error:
+            kind = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
+            raise self._error(error, _FIXES.get(kind, _OTHER_FIX)) from error
+        finally:
+            link.lock.release()
+
+    def _open(self) -> "Connection":
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            size = self.path.stat().st_size if self.path.is_file() else 0
+        except OSError as error:
+            raise self._error(error, _OTHER_FIX) from error
+        if 0 < size < _SMALLEST_FILE:  # SQLite takes some of these for empty, and overwrites them
+            raise self._error("file is not a database", _DAMAGED)
+        if size and os.path.exists(f"{self.path}-wal"):
+            # Closing a writable connection would merge a crashed writer's log into a file that we refuse.
+            with closing(self._connect("ro")) as reader:
+                self._has_format(reader)
+        connection = self._connect("rwc")
+        try:
+            connection.execute(f"PRAGMA synchronous = {self._synchronous}")
+            if not self._has_format(connection):
+                self._create(connection)
+            self._use_wal(connection)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _connect(self, mode: str) -> "Connection":
+        import sqlite3
+
+        uri = f"{self.path.as_uri()}?mode={mode}"
+        return sqlite3.connect(
+            uri, uri=True, timeout=self._busy_timeout, isolation_level=None, check_same_thread=False
+        )
+
+    def _has_format(self, connection: "Connection") -> bool:
+        if not connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'tramai_formats'").fetchall():
+            return False
+        query = "SELECT version FROM tramai_formats WHERE format = ?"
+        rows = connection.execute(query, (self._format,)).fetchall()
+        if rows and (found := rows[0][0]) != self._version:
+            newer = isinstance(found, int) and found > self._version
+            raise self._error(
+                f"it has {'the newer ' if newer else ''}version {found!r}, and this release reads version "
+                f"{self._version}",
+                f"{'Upgrade tramai' if newer else 'Use the release that wrote it'}, or choose another path.",
+            )
+        return bool(rows)
+
+    def _create(self, connection: "Connection") -> None:
+        # This reads the whole file, so it is done only before moving in. Later damage shows on use.
+        if connection.execute("PRAGMA quick_check(1)").fetchall() != [("ok",)]:
+            raise self._error("the file is damaged", _DAMAGED)
+        with connection:
+            connection.execute("BEGIN IMMEDIATE")
+            if self._has_format(connection):  # another process was faster
+                return
+            connection.execute(
+                "CREATE TABLE IF NOT EXISTS tramai_formats (format TEXT PRIMARY KEY, version INT NOT NULL)"
+            )
+            for statement in self._schema:
+                connection.execute(statement)
+            connection.execute("INSERT INTO tramai_formats VALUES (?, ?)", (self._format, self._version))
+
+    def _use_wal(self, connection: "Connection") -> None:
+        import sqlite3
+
+        give_up = time.monotonic() + self._busy_timeout
+        while True:
+            try:
+                connection.execute("PRAGMA journal_mode = WAL").fetchall()
+                return
+            except sqlite3.OperationalError as error:  # this switch does not honour the busy timeout
+                if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > give_up:
+                    raise
+                time.sleep(0.005)
+
+    def _error(self, cause: object, fix: str) -> StoreError:
+        return StoreError(f"Cannot use the {self._format} in {self.path}: {cause}. {fix}")
