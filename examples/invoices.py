@@ -1,19 +1,30 @@
 """Read invoices from text files, and print one JSON object a line."""
 
 import argparse
+import re
 import sys
 from pathlib import Path
-from typing import Protocol
+from typing import Annotated, Protocol
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator, Field
 
 from tramai import TramaiEngine, TramaiError, ai_service, operation
+
+
+def to_number(printed: object) -> str:
+    """Both 1,250.50 and 1.250,50: a mark is decimal only before the last one or two digits."""
+    digits = re.sub(r"[^\d.,-]", "", str(printed)).strip(".,")
+    return re.sub(r"[.,](?!\d\d?$)", "", digits).replace(",", ".")
+
+
+# A small model copies an amount more reliably than it converts one, so it is asked for the printed text.
+Amount = Annotated[float, BeforeValidator(to_number, json_schema_input_type=str)]
 
 
 class Invoice(BaseModel):
     number: str = Field(description="The invoice number")
     vendor: str = Field(description="The company that issued the invoice")
-    total: float = Field(description="The final amount due")
+    total: Amount = Field(description="The final amount due")
     currency: str = Field(description="ISO code, such as USD, EUR or GBP", pattern="^[A-Z]{3}$")
 
 

@@ -32,7 +32,7 @@ def test_reads_unseen_invoices_and_reports_each_bad_file(tmp_path):
     assert [line.split(": ")[:2] for line in errors] == [["error", name] for name in bad]
     found = map(json.loads, done.stdout.splitlines())
     score = sum(right_fields(*pair) for pair in zip(found, unseen.values(), strict=True))
-    assert score >= 26, done.stdout  # of 32
+    assert score >= 28, done.stdout  # of 32
 
 
 def test_reads_its_samples_by_default():
