@@ -9,6 +9,7 @@ from .scanner import Scanner, Span
 from .shape import Shape, fold
 from .strict import StrictForm
 from .syntax import Event
+from .values import same
 from .wrappers import Wrappers, fits
 
 # A list is taken for the answer only where it opens the reply or a JSON code block.
@@ -28,7 +29,7 @@ class Items:
         self._span: Span | None = None
         self._scalar: list[Any] = []  # waits for its comma, since `"a" b"` begins like a whole string
         self._depth = 0  # open containers, counted from the list
-        self._count = 0
+        self._handed: list[Any] = []  # the data of each item, which no caller can change
         self._finished = False
         self._error: ParseError | None = None
 
@@ -44,12 +45,21 @@ class Items:
             raise self._error
         return items
 
+    @property
+    def count(self) -> int:
+        """How many items were handed over."""
+        return len(self._handed)
+
+    def begin(self, answer: list[Any]) -> bool:
+        """True if the items that were handed over are the first of `answer`, the whole reply's data."""
+        return same(self._handed, answer[: self.count])
+
     def _read(self, piece: str, items: list[Any]) -> None:
         scanner = self._scanner
         scanner.feed(piece)
         self._drain(items)
         for span in scanner.started:
-            if self._count == 0 and _OPENING.search(span.lead) and not span.in_brackets:
+            if self.count == 0 and _OPENING.search(span.lead) and not span.in_brackets:
                 self._span, self._scalar, self._depth = span, [], 0
                 self._drain(items)
         scanner.started.clear()
@@ -71,9 +81,9 @@ class Items:
             return
         self._depth += (kind == "open") - (kind == "close")
         if self._depth == 0:
-            if self._scalar and (self._count or type(self._scalar[0]) is not int):  # not a citation: [1]
+            if self._scalar and (self.count or type(self._scalar[0]) is not int):  # not a citation: [1]
                 self._hand_over(self._scalar.pop(), items)
-            self._span, self._finished = None, self._count > 0
+            self._span, self._finished = None, self.count > 0
         elif kind == "close" and self._depth == 1:
             self._hand_over(payload, items)
         elif kind == "scalar" and self._depth == 1:
@@ -82,11 +92,12 @@ class Items:
             self._hand_over(self._scalar.pop(), items)
 
     def _hand_over(self, data: Any, items: list[Any]) -> None:
-        if self._count == 0 and not fits(data, self._item_shape):
+        if self.count == 0 and not fits(data, self._item_shape):
             self._span = None  # some other list
             return
         try:
-            items.append(self._validate(data, self._count))
+            [data], [item] = self._validate(data, self.count)
         except RecursionError:
             raise too_deep() from None
-        self._count += 1
+        self._handed.append(data)
+        items.append(item)

@@ -56,9 +56,7 @@ class Reader:
 
     def items(self, form: StrictForm | None = None) -> Items:
         """Start to read a streamed reply item by item. The reader's type must be a plain list."""
-        return Items(
-            self._shape, self._wrappers, form, lambda data, n: self._validate([data], form, n).value[0]
-        )
+        return Items(self._shape, self._wrappers, form, lambda data, n: self._validate([data], form, n))
 
     def partials(self, form: StrictForm | None = None) -> Partials:
         """Start to read a streamed reply as growing JSON data."""

@@ -3,6 +3,8 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from tramai.core.results import CallReport, Complete, Partial, Token
 from tramai.engine.output import Output
 from tramai_structured import ParseError
@@ -58,8 +60,7 @@ class ChunkSink(Sink):
 
 class ItemSink(Sink):
     def restart(self, form: StrictForm | None) -> None:
-        self._items = self._output.reader.items(form)
-        self._count = 0
+        self._form, self._items = form, self._output.reader.items(form)
         # Items of an earlier reply cannot be taken back, and a user's parser reads only whole replies.
         self._stale = self.yielded
         self._muted = self.yielded or self._output.custom is not None
@@ -68,32 +69,37 @@ class ItemSink(Sink):
         if self._muted:
             return []
         try:
-            items = self._items.feed(piece)
+            return self._items.feed(piece)
         except ParseError:  # the whole reply will say why, or that it was only cut off
             self._muted = True
             return []
-        self._count += len(items)
-        return items
 
     async def finish(self, value: Any, text: str) -> None:
         if self._stale:
             raise ParseError("The model began its list, then called tools and began again.")
-        if self._count > len(value):
+        if self._items.count and not self._items.begin(self._output.reader.data(text, self._form)):
             raise ParseError("The items that were yielded are not the start of the reply's answer.")
-        if rest := value[self._count :]:
+        if rest := value[self._items.count :]:
             await self.deliver(rest)
 
 
 class PartialSink(Sink):
     def restart(self, form: StrictForm | None) -> None:
-        self._form = form
+        self._form, self._muted = form, False
         self._partials = self._output.reader.partials(form)
 
     def feed(self, piece: str) -> list[Any]:
-        return [Partial(self._partials.snapshot())] if self._partials.feed(piece) else []
+        try:
+            changed = not self._muted and self._partials.feed(piece)
+        except ParseError:  # past a limit, which reading the whole reply will report
+            changed, self._muted = False, True
+        return [Partial(self._partials.snapshot())] if changed else []
 
     async def finish(self, value: Any, text: str) -> None:
-        self._data = self._output.reader.data(text, self._form)
+        output = self._output
+        self._data = (
+            output.reader.data(text, self._form) if output.custom is None else to_jsonable_python(value)
+        )
 
     def last(self, value: Any, report: CallReport) -> list[Any]:
         return [Partial(self._data, value)]
