@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable
+from logging import ERROR
 from pathlib import Path
 from typing import TypeVar
 
@@ -59,7 +60,7 @@ def _choose(repository: str, names: list[str], quantization: str) -> str:
 def _ask(model: str, request: Callable[[], T]) -> T:
     """Make a request to the hub without its notices on stderr, and translate its errors."""
     verbosity = logging.get_verbosity()
-    logging.set_verbosity(max(verbosity, logging.ERROR))
+    logging.set_verbosity(max(verbosity, ERROR))
     try:
         return request()
     except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
