@@ -1,6 +1,7 @@
 """Log lines: structlog over the standard `logging`, silent until the application turns that on."""
 
 import logging
+import traceback
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,13 +10,16 @@ from tramai.core.plugins import CallContext
 from tramai.core.results import CallReport
 
 LOGGER = logging.getLogger("tramai")
-LOGGER.addHandler(logging.NullHandler())
+_NULL = logging.NullHandler()
+LOGGER.addHandler(_NULL)
 PROMPTS = logging.getLogger("tramai.prompts")
 
 
 def wants(level: int) -> bool:
     """True if a line at `level` reaches a handler, so that nobody pays for lines that go nowhere."""
-    return LOGGER.isEnabledFor(level) and (len(LOGGER.handlers) > 1 or bool(logging.root.handlers))
+    return LOGGER.isEnabledFor(level) and (
+        bool(logging.root.handlers) or LOGGER.handlers not in ([], [_NULL])
+    )
 
 
 def wants_prompts() -> bool:
@@ -30,7 +34,6 @@ def log(level: int, event: str, *, logger: logging.Logger = LOGGER, **fields: An
     shared = isinstance(structlog.get_config()["logger_factory"], structlog.stdlib.LoggerFactory)
     own: list[Any] = [
         structlog.contextvars.merge_contextvars,
-        structlog.processors.format_exc_info,
         structlog.processors.LogfmtRenderer(key_order=["event"], bool_as_flag=False),
     ]
     bound = structlog.wrap_logger(logger, None if shared else own, structlog.stdlib.BoundLogger)
@@ -61,6 +64,8 @@ def log_exchange(context: CallContext, messages: Sequence[Message], reply: str) 
     log(logging.DEBUG, "tramai.exchange", logger=PROMPTS, call_id=context.call_id, messages=sent, reply=reply)
 
 
-def log_failed_hook(hook: str) -> None:
+def log_failed_hook(hook: str, error: BaseException) -> None:
     if wants(logging.ERROR):
-        log(logging.ERROR, "tramai.observer_failed", hook=hook, exc_info=True)
+        # Without the chain: it holds the call's own error, whose text may quote the prompt.
+        trace = "".join(traceback.format_exception(error, chain=False))
+        log(logging.ERROR, "tramai.observer_failed", hook=hook, exception=trace)
