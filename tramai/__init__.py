@@ -30,9 +30,12 @@ from tramai.resilience.breaker import CircuitBreaker
 from tramai.resilience.budget import TokenBudget
 from tramai.resilience.cache import InMemoryResponseCache
 from tramai.resilience.prices import Price
+from tramai.resilience.redactor import Redactor
 from tramai.resilience.retry import RetryPolicy
+from tramai.resilience.sqlite_cache import SqliteResponseCache
 from tramai.service.decorators import ai_service, operation
 from tramai.service.options import call_options
+from tramai.tools.definition import SideEffect, ToolContext, ToolError, tool
 
 __all__ = [
     "Allowance",
@@ -56,10 +59,13 @@ __all__ = [
     "Price",
     "ProviderError",
     "ProviderRegistry",
+    "Redactor",
     "RefusalError",
     "Result",
     "RetryPolicy",
     "RoutesExhaustedError",
+    "SideEffect",
+    "SqliteResponseCache",
     "StoreError",
     "Stream",
     "StreamChunk",
@@ -69,6 +75,8 @@ __all__ = [
     "TokenBudget",
     "TokenBudgetExceededError",
     "ToolCall",
+    "ToolContext",
+    "ToolError",
     "ToolLoopError",
     "TramaiEngine",
     "TramaiError",
@@ -77,5 +85,6 @@ __all__ = [
     "ai_service",
     "call_options",
     "operation",
+    "tool",
     "with_options",
 ]

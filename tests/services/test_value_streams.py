@@ -34,8 +34,9 @@ class Cut(FakeProvider):
 
     async def stream(self, request):
         response = await self.complete(request)
-        for self.sent in range(0, len(response.content), self.size):
-            yield response.content[self.sent : self.sent + self.size]
+        for start in range(0, len(response.content), self.size):
+            self.sent = start
+            yield response.content[start : start + self.size]
         yield response
 
 

@@ -1,18 +1,30 @@
 """What the engine asks of a chat memory."""
 
 from collections.abc import Awaitable, Sequence
-from typing import Annotated, Protocol, TypeAlias
+from typing import Annotated, Any, Protocol, TypeAlias, get_args
 
 from tramai.core.messages import Message
 
-CONVERSATION_MARK = "tramai.ConversationId"
+_MARK = "tramai.ConversationId"
 
-ConversationId: TypeAlias = Annotated[str, CONVERSATION_MARK]
+ConversationId: TypeAlias = Annotated[str, _MARK]
 """Marks the parameter that names a conversation. It turns memory on, and is never sent to the model."""
 
 
+def is_conversation_id(annotation: Any) -> bool:
+    """True for `ConversationId`, also in a union with `None`."""
+    return any(
+        mark is _MARK
+        for each in (annotation, *(get_args(annotation) if type(None) in get_args(annotation) else ()))
+        for mark in getattr(each, "__metadata__", ())
+    )
+
+
 class ChatMemory(Protocol):
-    """Stores conversations. Each method may be plain or async, and `append` gets one whole turn."""
+    """Stores conversations. Each method may be plain or async, and `append` gets one whole turn.
+
+    If it keeps more than `load` gives, it may also have `history(id)`, which gives all.
+    """
 
     def load(self, id: str, /) -> Sequence[Message] | Awaitable[Sequence[Message]]: ...
 

@@ -31,6 +31,19 @@ def wake(future: "asyncio.Future[None]") -> None:
         future.get_loop().call_soon_threadsafe(complete)
 
 
+async def stop(task: "asyncio.Future[Any]") -> None:
+    """Cancel `task` and wait until it has cleaned up, even if the caller is cancelled meanwhile."""
+    task.cancel()
+    cancelled = None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancelled = error
+    if cancelled is not None:
+        raise cancelled
+
+
 async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     """Run `function` in a thread of its own, with the caller's context variables.
 

@@ -2,11 +2,12 @@
 
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from tramai.core.messages import FinishReason, Message, ToolCall
+from tramai.core.messages import FinishReason, Message, ToolCall, ToolSpec
 from tramai.core.plugins import CallContext
 from tramai.core.results import CallReport
 from tramai.core.usage import NO_USAGE, Usage
@@ -65,6 +66,7 @@ class Call:
     watch: Watch = field(default_factory=Watch)
     tally: Tally = field(default_factory=Tally)
     deadline_at: float = math.inf
+    tools: Sequence[ToolSpec] = ()
     shape: Shape = PLAIN  # of the latest attempt
     report: CallReport | None = None
     _context: CallContext | None = None

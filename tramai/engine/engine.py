@@ -1,14 +1,17 @@
 """The engine: its set-up, and its life."""
 
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
 from tramai.core.checks import mistakes
-from tramai.core.memory import ChatMemory
+from tramai.core.errors import ConfigurationError
+from tramai.core.memory import ChatMemory, scoped
+from tramai.core.messages import Message, ToolCall
 from tramai.core.plugins import Observer, ResponseCache, StructuredOutput
 from tramai.core.provider import Provider
-from tramai.core.threads import in_thread
+from tramai.core.threads import call_plugin, in_thread
 from tramai.engine.interceptors import Interceptors
+from tramai.engine.plan import NEEDS_MEMORY
 from tramai.engine.proxy import create_proxy
 from tramai.engine.registry import ProviderRegistry, is_provider
 from tramai.engine.router import Router
@@ -18,8 +21,10 @@ from tramai.resilience.budget import TokenBudget
 from tramai.resilience.cache import InMemoryResponseCache
 from tramai.resilience.prices import Price
 from tramai.resilience.retry import RetryPolicy
-from tramai.service.options import check_observers
+from tramai.service.options import CURRENT, check_observers
 from tramai.service.settings import SETTING_CHECKS, Check, expect, sift
+from tramai.tools.definition import ToolContext, ToolSource
+from tramai.tools.registry import Toolbox, ToolRegistry
 
 T = TypeVar("T")
 
@@ -50,6 +55,8 @@ _CHECKS = {
     "interceptors": expect("a list", lambda value: isinstance(value, list | tuple)),
     "observers": check_observers,
     "memory": _having("load", "append", "clear"),
+    "tools": expect("a list of functions and McpTools", lambda value: isinstance(value, list | tuple)),
+    "approve": expect("a function of context and call", lambda value: value is None or callable(value)),
     "structured_output": _having("schema", "parse"),
     "prices": expect(
         "a dictionary of Price by route or model",
@@ -76,6 +83,8 @@ class TramaiEngine:
         interceptors: Sequence[object] = (),
         observers: Sequence[Observer] = (),
         memory: ChatMemory | None = None,
+        tools: Sequence[Callable[..., Any] | ToolSource] = (),
+        approve: Callable[[ToolContext, ToolCall], bool | Awaitable[bool]] | None = None,
         structured_output: StructuredOutput | None = None,
         prices: Mapping[str, Price] | None = None,
     ) -> None:
@@ -98,13 +107,36 @@ class TramaiEngine:
             interceptors=Interceptors(interceptors),
             observers=tuple(observers),
             memory=memory,
+            toolbox=Toolbox(tools),
+            approve=approve,
             structured_output=structured_output,
         )
+
+    @property
+    def tools(self) -> ToolRegistry:
+        return ToolRegistry(self._runtime.toolbox)
 
     def create(self, service: Callable[..., T]) -> T:
         """A working object for an `@ai_service` Protocol, or one `ConfigurationError` with every mistake."""
         self._runtime.check_open()
         return create_proxy(self._runtime, service)
+
+    # These two are awaited, but like any method they take the namespace when they are called.
+
+    def history(self, conversation_id: str) -> Coroutine[Any, Any, Sequence[Message]]:
+        """All that the memory holds of a conversation in the current namespace."""
+        memory, key = self._conversation(conversation_id)
+        return call_plugin(getattr(memory, "history", memory.load), key)
+
+    def forget(self, conversation_id: str) -> Coroutine[Any, Any, None]:
+        """Delete a conversation of the current namespace."""
+        memory, key = self._conversation(conversation_id)
+        return call_plugin(memory.clear, key)
+
+    def _conversation(self, conversation_id: str) -> tuple[ChatMemory, str]:
+        if self._runtime.memory is None:
+            raise ConfigurationError(NEEDS_MEMORY)
+        return self._runtime.memory, scoped(CURRENT.get().namespace, conversation_id)
 
     def run_blocking(self, coroutine: Coroutine[Any, Any, T], /) -> T:
         """Run any of tramai's async methods from blocking code, on the engine's own loop."""

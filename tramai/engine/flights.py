@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from tramai.core.errors import TramaiError
+from tramai.core.threads import stop
 from tramai.engine.call import Call, Tally
 
 T = TypeVar("T")
@@ -44,9 +45,8 @@ async def share(call: Call, key: object, work: Callable[[Call], Coroutine[Any, A
         else:
             if flights.get(key) is flight:
                 del flights[key]
-            if flight.task.cancel():
-                await asyncio.wait([flight.task])
             flight.charge(call)
+            await stop(flight.task)
     if flight.task.cancelled():
         call.runtime.check_open()
     if isinstance(error := flight.task.exception(), TramaiError):

@@ -10,6 +10,7 @@ from tramai.engine.runtime import Runtime
 from tramai.service.definition import Operation
 from tramai.service.options import Options
 from tramai.service.settings import SETTING_CHECKS, Settings
+from tramai.tools.definition import Tool
 
 NEEDS_MEMORY = (
     "A conversation needs a memory. Pass one to the engine, as in memory=MessageWindowChatMemory()."
@@ -22,11 +23,13 @@ class Plan:
     output: Output
     settings: Settings
     routes: tuple[Route, ...]
+    tools: tuple[Tool | str, ...]
 
 
 def make_plan(runtime: Runtime, operation: Operation, problems: list[str]) -> Plan | None:
     settings = operation.settings
     routes = _routes(runtime, operation, settings, problems)
+    tools = runtime.toolbox.check(settings.tools, operation.local_names, problems)
     if operation.conversation and runtime.memory is None:
         problems.append(f"{operation.conversation!r} is a ConversationId. {NEEDS_MEMORY}")
     for applies, what in (
@@ -37,7 +40,7 @@ def make_plan(runtime: Runtime, operation: Operation, problems: list[str]) -> Pl
         if settings.cacheable and applies:
             problems.append(f"{what} cannot be cacheable. Set cacheable=False on it.")
     try:
-        return Plan(operation, Output(operation, runtime.structured_output), settings, routes)
+        return Plan(operation, Output(operation, runtime.structured_output), settings, routes, tools)
     except ConfigurationError as error:
         problems.append(str(error))
         return None
@@ -50,9 +53,12 @@ def with_overrides(runtime: Runtime, plan: Plan, options: Options) -> Plan:
     problems: list[str] = []
     settings = replace(plan.settings, **overrides)
     routes = _routes(runtime, plan.operation, settings, problems)
+    tools = plan.tools
+    if "tools" in overrides:
+        tools = runtime.toolbox.check(settings.tools, plan.operation.local_names, problems)
     if problems:
         raise mistakes(f"The call of {plan.operation.service}.{plan.operation.name}", problems)
-    return Plan(plan.operation, plan.output, settings, routes)
+    return Plan(plan.operation, plan.output, settings, routes, tools)
 
 
 def _routes(

@@ -35,8 +35,9 @@ class _Method:
     def __init__(self, runtime: Runtime, plan: Plan) -> None:
         self._runtime, self._plan = runtime, plan
         function, signature = plan.operation.function, plan.operation.signature
-        for name in ("module", "name", "qualname", "doc", "code", "defaults", "kwdefaults"):
+        for name in ("module", "name", "qualname", "code", "defaults", "kwdefaults"):
             setattr(self, f"__{name}__", getattr(function, f"__{name}__"))
+        self.__doc__ = function.__doc__ or plan.operation.description  # what a model reads if this is a tool
         hints = {name: each.annotation for name, each in signature.parameters.items()}
         hints["return"] = signature.return_annotation
         self.__annotations__ = {name: hint for name, hint in hints.items() if hint is not signature.empty}

@@ -5,16 +5,16 @@ from typing import Any
 from tramai.core.errors import StructuredOutputError
 from tramai.core.messages import Message
 from tramai.engine.call import Call, Transcript
-from tramai.engine.fallback import ask
+from tramai.engine.tool_loop import ToolLoop
 
 _CORRECTION = "Your reply could not be used:\n{}\nAnswer again in full, with this corrected."
 
 
 async def valid_answer(call: Call, transcript: Transcript) -> Any:
     """The value of the first valid reply, which is added to `transcript`."""
-    replies = 0
+    loop, replies = ToolLoop(call), 0
     while True:
-        reply = await ask(call, transcript.sent)
+        reply = await loop.reply(transcript, replies)
         replies += 1
         try:
             value = call.plan.output.read(reply.content, call.shape)

@@ -18,7 +18,7 @@ def build_request(call: Call, route: Route, messages: Sequence[Message]) -> Mode
         for message in messages
     ]
     if plan.output.schema is not None:
-        mode = host.schema_mode(route.model, bool(settings.tools)) if host.schema_mode else None
+        mode = host.schema_mode(route.model, bool(call.tools)) if host.schema_mode else None
         call.shape = plan.output.shape(mode)
     if instruction := call.shape.instruction:
         # Some servers refuse a second system message.
@@ -30,6 +30,7 @@ def build_request(call: Call, route: Route, messages: Sequence[Message]) -> Mode
         sent,
         temperature=settings.temperature,
         max_tokens=settings.max_tokens,
+        tools=call.tools,
         output_schema=call.shape.schema,
         extra_body=settings.extra_body.get(host.name) if settings.extra_body else None,
     )

@@ -17,6 +17,7 @@ from tramai.engine.router import Router
 from tramai.resilience.breaker import CircuitBreaker
 from tramai.resilience.budget import TokenBudget
 from tramai.resilience.retry import RetryPolicy
+from tramai.tools.registry import Toolbox
 
 T = TypeVar("T")
 
@@ -31,6 +32,8 @@ class Runtime:
     interceptors: Interceptors
     observers: tuple[Observer, ...]
     memory: ChatMemory | None
+    toolbox: Toolbox
+    approve: Callable[..., Any] | None
     structured_output: StructuredOutput | None
     clock: Callable[[], float] = time.monotonic
     random: Callable[[], float] = random.random
@@ -62,6 +65,8 @@ class Runtime:
             task.cancel()
         if mine:
             await asyncio.wait(mine)
+        for source in self.toolbox.sources.values():
+            await source._aclose()
         for provider in self.router.providers:
             if close := getattr(provider, "aclose", None):
                 await close()

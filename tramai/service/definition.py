@@ -3,12 +3,12 @@
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, get_args
+from typing import Any, Generic, Protocol
 
 from tramai.core.checks import suggest
 from tramai.core.errors import ConfigurationError
 from tramai.core.hints import local_names, type_hints
-from tramai.core.memory import CONVERSATION_MARK
+from tramai.core.memory import is_conversation_id
 from tramai.service.decorators import OperationNote, ServiceNote, operation_note, service_note
 from tramai.service.prompt import Prompt
 from tramai.service.returns import Returns, read_returns
@@ -20,6 +20,7 @@ from tramai.service.template import Template
 class Operation:
     service: str
     name: str
+    description: str
     function: Callable[..., Any]
     signature: inspect.Signature  # with `self`, and with annotations resolved
     conversation: str | None  # the parameter that is a ConversationId
@@ -87,7 +88,7 @@ def _operation(
     problems += wrong
     signature, returns = _signature(function, names, problems)
     parameters = list(signature.parameters.values())[1:]
-    conversations = [each.name for each in parameters if _is_conversation(each.annotation)]
+    conversations = [each.name for each in parameters if is_conversation_id(each.annotation)]
     if len(conversations) > 1:
         problems.append(f"{' and '.join(conversations)} are both a ConversationId. Keep one.")
     sent = [each.name for each in parameters if each.name not in conversations]
@@ -106,7 +107,7 @@ def _operation(
     conversation = conversations[0] if conversations else None
     merged = Settings(**{**service_settings, **settings})
     prompt = Prompt(system, user, sent)
-    return Operation(service, name, function, signature, conversation, prompt, returns, merged, names)
+    return Operation(service, name, source, function, signature, conversation, prompt, returns, merged, names)
 
 
 def _signature(
@@ -129,15 +130,6 @@ def _signature(
     return signature.replace(
         return_annotation=None if hints["return"] is type(None) else hints["return"]
     ), returns
-
-
-def _is_conversation(annotation: Any) -> bool:
-    """True for `ConversationId`, also in a union with `None`."""
-    return any(
-        mark is CONVERSATION_MARK
-        for each in (annotation, *(get_args(annotation) if type(None) in get_args(annotation) else ()))
-        for mark in getattr(each, "__metadata__", ())
-    )
 
 
 def _template(source: object, problems: list[str]) -> Template:

@@ -1,0 +1,142 @@
+"""One round of tool calls: each gets an answer, whether or not it runs."""
+
+import asyncio
+import json
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from itertools import groupby
+from typing import Any
+
+from tramai.core.messages import Message, ToolCall
+from tramai.core.threads import call_plugin
+from tramai.engine import logs
+from tramai.engine.call import Call
+from tramai.service.options import applied
+from tramai.tools.definition import SideEffect, Tool, ToolContext
+from tramai.tools.running import Outcome, failure, run_tool
+
+# By tool and arguments: the outcome, and the repair count and route under which the model asked.
+Finished = dict[tuple[str, str], tuple[Outcome, object]]
+
+
+@dataclass(slots=True)
+class _Job:
+    request: ToolCall  # under the tool's own name
+    tool: Tool | None
+    arguments: Any = None
+    outcome: Outcome | None = None
+    duration: float = 0.0
+
+    @property
+    def is_harmless(self) -> bool:
+        return self.tool is None or self.tool.traits.side_effect in (SideEffect.NONE, SideEffect.READ_ONLY)
+
+    @property
+    def key(self) -> tuple[str, str]:
+        try:
+            return self.request.name, json.dumps(json.loads(self.request.arguments), sort_keys=True)
+        except (ValueError, RecursionError):
+            return self.request.name, self.request.arguments
+
+
+class Round:
+    def __init__(self, call: Call, tools: Mapping[str, Tool], finished: Finished, asker: object) -> None:
+        self._call, self._tools, self._finished, self._asker = call, tools, finished, asker
+
+    async def run(self, requests: Sequence[ToolCall]) -> list[Message]:
+        call = self._call
+        jobs = [self._job(request) for request in requests]
+        results: list[Message] = []
+        try:
+            with applied(call.options.inherited(call.deadline_at)):
+                for harmless, group in groupby(jobs, lambda job: job.is_harmless):
+                    for batch in [list(group)] if harmless else [[job] for job in group]:
+                        await self._run_together(batch)
+            answers = [
+                Message(
+                    "tool",
+                    job.outcome.text,
+                    tool_call_id=job.request.id,
+                    is_error=job.outcome.verdict != "ok",
+                )
+                for job in jobs
+                if job.outcome
+            ]
+            results = await call.runtime.interceptors.request(call.context, answers)
+            return results
+        finally:
+            self._tell(jobs, {message.tool_call_id: message.content for message in results})
+
+    def _job(self, request: ToolCall) -> _Job:
+        tool = self._tools.get(request.name)
+        if tool is None:
+            text = (
+                f"There is no tool {request.name[:100]!r}. The tools are: {', '.join(self._tools) or 'none'}."
+            )
+            return _Job(request, None, outcome=Outcome("unknown", text))
+        job = _Job(replace(request, name=tool.name), tool)
+        earlier = self._finished.get(job.key)
+        # A model that is corrected, or that takes over from another, may start its work again.
+        if earlier is not None and earlier[1] != self._asker:
+            job.outcome = earlier[0]
+            return job
+        try:
+            job.arguments = tool.read(request.arguments.strip() or "{}")
+        except ValueError as error:
+            job.outcome = Outcome("invalid", f"The arguments are not valid, so the tool was not run. {error}")
+        except Exception as error:  # from a validator of the user's
+            job.outcome = failure(error)
+        return job
+
+    async def _run_together(self, jobs: list[_Job]) -> None:
+        approve, ready = self._call.runtime.approve, []
+        for job in jobs:
+            if job.tool is None or job.outcome is not None:
+                continue
+            base = self._call.context
+            context = ToolContext(
+                **{each.name: getattr(base, each.name) for each in fields(base)},
+                tool_call_id=job.request.id,
+                side_effect=job.tool.traits.side_effect,
+            )
+            if approve is None or await call_plugin(approve, context, job.request):
+                ready.append((job, job.tool, context))
+            else:
+                job.outcome = Outcome(
+                    "refused", "Approval for this call was refused, so the tool was not run."
+                )
+        async with asyncio.TaskGroup() as group:
+            for each in ready:
+                group.create_task(self._run(*each))
+
+    async def _run(self, job: _Job, tool: Tool, context: ToolContext) -> None:
+        call = self._call
+        started = call.runtime.clock()
+        call.tally.tool_calls += (job.request,)
+        try:
+            job.outcome = await run_tool(tool, job.arguments, context)
+        except asyncio.CancelledError as error:
+            task = asyncio.current_task()
+            if task is None or task.cancelling():
+                raise
+            job.outcome = Outcome("error", f"The tool failed with {type(error).__name__}.")  # its own doing
+        job.duration = call.runtime.clock() - started
+        self._finished[job.key] = (job.outcome, self._asker)
+
+    def _tell(self, jobs: list[_Job], texts: Mapping[str | None, str]) -> None:
+        for job in jobs:
+            if job.outcome is None:
+                continue
+            request, error = job.request, job.outcome.exception
+            if error is not None and logs.wants(logging.ERROR):
+                logs.log(logging.ERROR, "tramai.tool_failed", tool=request.name, exc_info=error)
+            self._call.event(
+                "tool.called",
+                tool=request.name,
+                call_id=request.id,
+                duration=job.duration,
+                outcome=job.outcome.verdict,
+                arguments=request.arguments,
+                result=texts.get(request.id, ""),
+            )

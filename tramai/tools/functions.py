@@ -1,0 +1,139 @@
+"""A tool from a Python function."""
+
+import functools
+import inspect
+from collections import abc
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, NotRequired, get_args, get_origin
+
+from pydantic import Field, with_config
+from pydantic.fields import FieldInfo
+from typing_extensions import TypedDict
+
+from tramai.core.errors import ConfigurationError
+from tramai.core.hints import local_names, type_hints
+from tramai.core.json_schema import schema_type
+from tramai.core.memory import is_conversation_id
+from tramai.core.threads import call_plugin
+from tramai.tools.definition import Tool, ToolContext, Traits
+from tramai.tools.docstrings import read_docstring
+from tramai_structured.reader import Reader
+
+_Parameter = inspect.Parameter
+
+
+def function_tool(
+    function: Callable[..., Any],
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    schema: Mapping[str, Any] | None = None,
+    names: Mapping[str, Any] | None = None,
+) -> Tool:
+    """Without `schema`, it comes from the signature. `names` resolves types defined inside a function."""
+    if not callable(function) or isinstance(function, type):
+        raise ConfigurationError(f"{function!r} is not a tool. Pass a function, or a tool's name.")
+    inner, bound, traits = _unwrapped(function)
+    name = name or traits.name or getattr(inner, "__name__", type(inner).__name__)
+    try:
+        if not isinstance(name, str) or name == "<lambda>":
+            raise ConfigurationError("It needs a name. Use `def`, or pass name=.")
+        names = {**(names or {}), **local_names(inner), **traits.local_names}
+        parameters = [each for each in _parameters(function, inner, names) if each.name not in bound]
+        contexts = [each.name for each in parameters if _is_context(each.annotation)]
+        shown = [each for each in parameters if each.name not in contexts]
+        summary, described = read_docstring(inner.__doc__, [each.name for each in shown])
+        if schema is None:
+            reader = Reader(_arguments_type(shown, described), names or None)
+        else:
+            reader = Reader(object_type(schema))
+    except (ConfigurationError, TypeError) as error:
+        raise ConfigurationError(f"The tool {name!r} cannot be used. {error}") from None
+    positional = [each for each in parameters if each.kind is _Parameter.POSITIONAL_ONLY]
+
+    async def run(arguments: Mapping[str, Any], context: ToolContext) -> Any:
+        # What the program bound, the model cannot replace, whatever a given schema lets through.
+        values = {key: value for key, value in arguments.items() if key not in bound}
+        values |= dict.fromkeys(contexts, context)
+        return await call_plugin(
+            function, *[values.pop(each.name, each.default) for each in positional], **values
+        )
+
+    return Tool(
+        name=name,
+        description=summary if description is None else description,
+        parameters=schema or {key: value for key, value in reader.schema.items() if key != "title"},
+        traits=traits,
+        read=reader.parse,
+        run=run,
+    )
+
+
+def object_type(schema: Mapping[str, Any]) -> Any:
+    """The type of a tool's arguments, from their JSON Schema."""
+    if not isinstance(schema, Mapping) or schema.get("type") != "object":
+        raise ConfigurationError('Its schema must be a dictionary with "type": "object".')
+    return schema_type(schema)
+
+
+def _unwrapped(function: Any) -> tuple[Any, set[str], Traits]:
+    """What is under any `functools.partial`, the keywords that those bind, and the outermost `@tool`."""
+    bound: set[str] = set()
+    traits = getattr(function, "_tramai_tool", None)
+    while isinstance(function, functools.partial):
+        bound |= function.keywords.keys()
+        function = function.func
+        traits = traits or getattr(function, "_tramai_tool", None)
+    return function, bound, traits or Traits()
+
+
+def _parameters(function: Callable[..., Any], inner: Any, names: Mapping[str, Any]) -> list[_Parameter]:
+    annotated = inner if hasattr(inner, "__code__") or inspect.isbuiltin(inner) else inner.__call__
+    hints = type_hints(annotated, names)
+    returned = get_origin(hints.get("return"))
+    if (
+        inspect.isgeneratorfunction(annotated)
+        or inspect.isasyncgenfunction(annotated)
+        or (isinstance(returned, type) and issubclass(returned, abc.AsyncIterator | abc.Iterator))
+    ):
+        raise ConfigurationError("It yields a stream. Have it return its whole result.")
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:
+        raise ConfigurationError("It has no signature. Wrap it in a typed function.") from None
+    return [
+        each.replace(annotation=hints.get(each.name, each.empty))
+        for each in parameters
+        if each.kind not in (_Parameter.VAR_POSITIONAL, _Parameter.VAR_KEYWORD)
+    ]
+
+
+def _is_context(annotation: Any) -> bool:
+    return annotation is ToolContext or ToolContext in get_args(annotation)
+
+
+def _arguments_type(parameters: list[_Parameter], described: Mapping[str, str]) -> Any:
+    fields = {}
+    for each in parameters:
+        hint: Any = each.annotation
+        if hint is each.empty:
+            fix = "Pass the method of an instance." if each.name == "self" else "Annotate it."
+            raise ConfigurationError(f"Its parameter {each.name!r} has no type. {fix}")
+        if is_conversation_id(hint):
+            raise ConfigurationError(
+                f"The model must not choose the ConversationId {each.name!r}. "
+                "Bind it with functools.partial, or read it from a ToolContext."
+            )
+        if each.name in described:
+            hint = Annotated[hint, Field(description=described[each.name])]
+        if isinstance(each.default, FieldInfo):
+            hint = Annotated[hint, each.default]
+            hint = hint if each.default.is_required() else NotRequired[hint]
+        elif each.default is not each.empty:  # left out, so that the function's own default applies
+            shown = isinstance(each.default, str | int | float)
+            hint = NotRequired[
+                Annotated[hint, Field(json_schema_extra={"default": each.default})] if shown else hint
+            ]
+        fields[each.name] = hint
+    arguments: Any = TypedDict("arguments", fields)  # type: ignore[misc]
+    return with_config(extra="forbid")(arguments)

@@ -1,0 +1,99 @@
+"""The tools that an engine knows by name."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from tramai.core.checks import suggest
+from tramai.core.errors import ConfigurationError
+from tramai.tools.definition import Tool, ToolSource
+from tramai.tools.functions import function_tool
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Toolbox:
+    """The engine's side: checks an operation's list of tools, and looks its names up at each call."""
+
+    def __init__(self, tools: Iterable[Callable[..., Any] | ToolSource]) -> None:
+        self.named: dict[str, Tool] = {}
+        self.sources: dict[str, ToolSource] = {}
+        for each in tools:
+            entry = each if isinstance(each, ToolSource) else function_tool(each)
+            if entry.name in self.named or entry.name in self.sources:
+                raise ConfigurationError(f"Two of the engine's tools are named {entry.name!r}. Rename one.")
+            if isinstance(entry, ToolSource):
+                self.sources[entry.name] = entry
+            else:
+                self.named[entry.name] = entry
+
+    def check(
+        self, listed: Sequence[Any], names: Mapping[str, Any], problems: list[str]
+    ) -> tuple[Tool | str, ...]:
+        entries: dict[str, Tool | str] = {}
+        for position, each in enumerate(listed):
+            if each in listed[:position]:
+                continue
+            try:
+                entry = self._entry(each, names)
+            except ConfigurationError as error:
+                problems.append(str(error))
+                continue
+            name = entry if isinstance(entry, str) else entry.name
+            if entries.setdefault(name, entry) is not entry:
+                problems.append(f"Two tools are named {name!r}. Rename one with @tool(name=...).")
+        return tuple(entries.values())
+
+    def _entry(self, each: Any, names: Mapping[str, Any]) -> Tool | str:
+        if isinstance(each, ToolSource):
+            raise ConfigurationError(f'Give {each!r} to the engine in tools=, and list "{each.name}.*" here.')
+        if not isinstance(each, str):
+            return function_tool(each, names=names)
+        server, dot, _ = each.partition(".")
+        if each not in self.named and not (dot and server in self.sources):
+            known = [*self.named, *(f"{name}.*" for name in self.sources)]
+            raise ConfigurationError(
+                f"The engine has no tool {each!r}. Pass it in tools=, or register it. {suggest(each, known)}"
+            )
+        return each
+
+    async def resolve(self, entries: Iterable[Tool | str]) -> list[Tool]:
+        tools: list[Tool] = []
+        for entry in entries:
+            if isinstance(entry, Tool) or entry in self.named:
+                tools.append(entry if isinstance(entry, Tool) else self.named[entry])
+                continue
+            server, _, name = entry.partition(".")
+            offered = await self.sources[server]._tools()
+            if name != "*" and entry not in offered:
+                raise ConfigurationError(
+                    f"The server {server!r} has no tool {name!r}. {suggest(entry, offered)}"
+                )
+            tools += offered.values() if name == "*" else [offered[entry]]
+        return list({each.name: each for each in tools}.values())
+
+
+class ToolRegistry:
+    """`engine.tools`: the tools that operations can list by name."""
+
+    def __init__(self, toolbox: Toolbox) -> None:
+        self._toolbox = toolbox
+
+    def register(
+        self,
+        function: Function,
+        /,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        schema: Mapping[str, Any] | None = None,
+    ) -> Function:
+        """Add a tool, or replace the one of that name for later calls.
+
+        With a JSON `schema`, the arguments are validated by it and passed as keywords.
+        """
+        made = function_tool(function, name=name, description=description, schema=schema)
+        self._toolbox.named[made.name] = made
+        return function
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._toolbox.named

@@ -1,0 +1,62 @@
+"""Runs one tool, and words the outcome for the model."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic_core import PydanticSerializationError, to_json
+
+from tramai.core.results import Result
+from tramai.tools.definition import Tool, ToolContext, ToolError
+
+MAX_RESULT = 100_000  # characters
+
+Verdict = Literal["ok", "unknown", "invalid", "refused", "error", "timeout", "too_large"]
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """`text` is for the model. `exception` is for the log alone."""
+
+    verdict: Verdict
+    text: str
+    exception: Exception | None = None
+
+
+def failure(error: Exception) -> Outcome:
+    if isinstance(error, ToolError):
+        return Outcome("error", str(error)[:MAX_RESULT] or "The tool failed.")
+    return Outcome("error", f"The tool failed with {type(error).__name__}.", error)
+
+
+async def run_tool(tool: Tool, arguments: Any, context: ToolContext) -> Outcome:
+    outcome = await _once(tool, arguments, context)
+    if tool.traits.idempotent and outcome.exception is not None:
+        outcome = await _once(tool, arguments, context)
+    return outcome
+
+
+async def _once(tool: Tool, arguments: Any, context: ToolContext) -> Outcome:
+    try:
+        async with asyncio.timeout(tool.traits.timeout) as timer:
+            value = await tool.run(arguments, context)
+    except Exception as error:
+        if not timer.expired():
+            return failure(error)
+        return Outcome(
+            "timeout", f"The tool timed out after {tool.traits.timeout:g} s. It may still take effect."
+        )
+    value = value.value if isinstance(value, Result) else value
+    try:
+        text = str(value) if isinstance(value, str) else to_json(value).decode()
+        text.encode()
+    except (PydanticSerializationError, ValueError):
+        return Outcome(
+            "error", f"The tool ran, but its result, a {type(value).__name__}, cannot be sent as JSON."
+        )
+    if len(text) > MAX_RESULT:
+        return Outcome(
+            "too_large",
+            f"The tool ran, but its result is too large: {len(text):,} of at most {MAX_RESULT:,} characters.",
+        )
+    return Outcome("ok", text)
