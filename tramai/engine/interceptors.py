@@ -1,6 +1,6 @@
 """Runs the user's interceptors: requests in order, responses in reverse."""
 
-from collections.abc import AsyncGenerator, Iterable, Sequence
+from collections.abc import AsyncGenerator, Coroutine, Iterable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
@@ -69,6 +69,17 @@ async def _held_back(interceptor: Any, context: CallContext, reply: Reply) -> Re
                 yield response
 
 
+def _started(interceptor: Any, context: CallContext, pieces: AsyncGenerator[str]) -> AsyncGenerator[object]:
+    result = interceptor.intercept_stream(context, pieces)
+    if isinstance(result, AsyncGenerator):
+        return result
+    if isinstance(result, Coroutine):
+        result.close()
+    raise ConfigurationError(
+        f"{type(interceptor).__name__}.intercept_stream must be an async generator: `async def` with `yield`."
+    )
+
+
 async def _piecewise(interceptor: Any, context: CallContext, reply: Reply) -> Reply:
     ends: list[ModelResponse | Exception] = []
 
@@ -85,7 +96,7 @@ async def _piecewise(interceptor: Any, context: CallContext, reply: Reply) -> Re
 
     passed = []
     async with aclosing(reply), aclosing(pieces()) as source:
-        async with aclosing(interceptor.intercept_stream(context, source)) as intercepted:
+        async with aclosing(_started(interceptor, context, source)) as intercepted:
             async for piece in intercepted:
                 if not isinstance(piece, str):
                     raise ConfigurationError(f"{type(interceptor).__name__}.intercept_stream must yield str.")
