@@ -10,6 +10,8 @@ from .shape import Shape, fold
 from .strings import CLOSING_QUOTES
 from .syntax import read_number
 
+VALUE_MARK = "\ufffc"  # stands in the prose where a JSON value was
+
 _MAX_LINE = 1000
 _FENCE = re.compile(r"(?:```|~~~)[\w-]*")
 _DRESS = re.compile(
@@ -19,16 +21,25 @@ _DRESS = re.compile(
 _LABEL = re.compile(r"[*#\s]*+(?:(?:the|my) )?(?:final )?(\w[\w ]{0,40}?)\**(?: is:?|:)(?:\*\*)? +(.+)", re.I)
 _DOUBT = re.compile(
     r"n['’]t\b|\?|\b(?:not|no|never|cannot|unable|sorry|unknown|unclear|actually|wait|correction|instead|but"
-    r"|however|or|if|maybe|perhaps|example|wrong|incorrect|hundred|thousand|million|billion|percent)\b",
+    r"|however|or|if|maybe|perhaps|example|wrong|incorrect|hundred|thousand|million|billion|percent"
+    r"|error|status|confidence)\b",
     re.I,
 )
+# What parts a value from the words before it as a line break would.
+_BREAK = re.compile(
+    rf"^here(?: is|['’]s)\b[^:\n]{{0,80}}: |{VALUE_MARK}[ ,.]*+(?:or|actually|correction)\b[,:]?"
+    rf"|(?<=\S) or (?={VALUE_MARK})|(?<=[\d.*]) (?=// |let me know\b)",
+    re.I | re.M,
+)
+_SIGN_OFF = re.compile(r"\b(?:let me know|feel free to)\b[^.!?\n\d]{0,200}", re.I)
+_LEAD_IN = re.compile(r"^(?:\S++ ){3,}+\S++(?<=:)$", re.M)
 _NOTHING = object()
 
 
-def bare_values(prose: str, shape: Shape, labels: Collection[str]) -> list[Any]:
-    """The scalars that have a line to themselves, unless the other lines put them in doubt."""
+def bare_values(prose: str, shape: Shape, labels: Collection[str]) -> tuple[list[Any], bool]:
+    """The scalars that have a line to themselves, and whether the other lines put them in doubt."""
     values, rest = [], []
-    for line in prose.replace("\ufeff", "").split("\n"):
+    for line in _BREAK.sub("\n\\g<0>\n", prose.replace("\ufeff", "")).split("\n"):
         line = line.strip()
         if line and not _FENCE.fullmatch(line):
             value = _read_line(line, shape, labels) if len(line) <= _MAX_LINE else _NOTHING
@@ -36,7 +47,7 @@ def bare_values(prose: str, shape: Shape, labels: Collection[str]) -> list[Any]:
                 rest.append(line)
             else:
                 values.append(value)
-    return [] if values and rest and _in_doubt(values[0], "\n".join(rest), shape) else values
+    return values, bool(values and rest) and _in_doubt(values[0], "\n".join(rest), shape)
 
 
 def _read_line(line: str, shape: Shape, labels: Collection[str]) -> Any:
@@ -81,9 +92,11 @@ def _is_emphasised(text: str) -> bool:
 
 
 def _in_doubt(value: Any, rest: str, shape: Shape) -> bool:
-    if _DOUBT.search(rest) or shape.takes_text:
+    if _DOUBT.search(_SIGN_OFF.sub("", rest)) or shape.takes_text:
         return True
-    if (shape.is_numeric or shape.formats) and set(re.findall(r"-?\d+(?:[.,]\d+)*", rest)) - {str(value)}:
+    # A sentence that leads up to the answer with a colon may name other numbers.
+    numbers = re.findall(r"-?\d+(?:[.,]\d+)*", _LEAD_IN.sub("", rest))
+    if (shape.is_numeric or shape.formats) and set(numbers) - {str(value)}:
         return True
     others = [str(choice) for choice in shape.choices if choice != value]
     if "boolean" in shape.kinds:

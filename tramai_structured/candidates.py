@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from .bare import bare_values
+from .bare import VALUE_MARK, bare_values
 from .errors import ParseError
 from .scanner import Scanner, Span, scan
 from .shape import Shape
-from .values import decode
+from .values import decode, unfenced
 from .wrappers import Wrappers
 
 _CUT_OFF = "The reply is cut off before its {} ends. Send the whole answer."
@@ -25,6 +25,10 @@ _LINE_START = re.compile(r"(?:\A|[\n:>]|```\w*)[\s\ufeff`*]*\Z")
 _CITATION = re.compile(r"\[[0-9]{1,3}\]")
 _AFTER_AN_ANSWER = re.compile(r"`?(?:[.!]|,? (?:\(|[-–—] |(?:or|and|because|since|as)\b))")
 _IN_A_SERIES = re.compile(r",\s*(?:\w+:\s*)?\Z")
+_NEW_SENTENCE = re.compile(r" +[A-Z]")
+# A code fence, with its language if that is one for programs, or the tag that ends reasoning.
+_FENCE = re.compile(r"```(?:(bash|sh|shell|zsh|console|python|py|js|javascript|ts|typescript|sql)\b)?|</\w+>")
+_STATED = re.compile(r"(?:\n[ \t]*|= ?|```\w+ ?)\Z")
 _PLACEHOLDERS = re.compile(
     rf"(?:{_KEY}|<[^<>\n]{{1,60}}>|\b(?:str|string|int|integer|number|float|bool|boolean|date|null)\b|[\W_])*+"
 )
@@ -35,12 +39,15 @@ class Candidate:
     value: Any
     fault: str | None = None  # why it cannot be the answer, whatever it holds
     is_template: bool = False  # it only shows the form, as `{"age": <number>}` does
+    in_doubt: bool = False  # it can contradict an answer, but not be one
 
 
 def candidates(text: str, shape: Shape, wrappers: Wrappers) -> list[Candidate]:
     wants_text = shape.kinds == {"string"} and shape.formats == {None}
     with contextlib.suppress(ValueError, RecursionError):
         value = decode(unfenced(text))
+        if isinstance(value, str) and value.endswith((".", "!", "*")) and not shape.takes_text:
+            return _from_prose(unfenced(text), shape, wrappers) or [Candidate(value)]
         if not wants_text or isinstance(value, str | dict | list):
             return [Candidate(value)]
     scanner = scan(text)
@@ -58,20 +65,19 @@ def candidates(text: str, shape: Shape, wrappers: Wrappers) -> list[Candidate]:
         taken = sorted([*scanner.reasoning, *((span.start, span.end) for span in scanner.spans)])
         # The mark keeps the words around a value from being read as a line of their own.
         prose = _without(text, taken, {span.start for span in scanner.spans})
-        found += map(Candidate, bare_values(prose, shape, wrappers.names))
+        if prose[-1:].isdigit() and prose.count("```") % 2:
+            raise ParseError(_CUT_OFF.format("code block"))  # the number may have more digits
+        found += _from_prose(prose, shape, wrappers)
     return found
 
 
-def unfenced(text: str) -> str:
-    """The inside of a reply that is one code block, or else the reply."""
-    text = text.strip()
-    if text.startswith(("```json\n", "```\n")) and text.endswith("\n```"):
-        return text[text.index("\n") : -3]
-    return text
+def _from_prose(prose: str, shape: Shape, wrappers: Wrappers) -> list[Candidate]:
+    values, in_doubt = bare_values(prose, shape, wrappers.names)
+    return [Candidate(value, in_doubt=in_doubt) for value in values]
 
 
 def _from_spans(text: str, scanner: Scanner) -> Iterator[Candidate]:
-    for span in scanner.spans:
+    for span in _outside_programs(text, scanner.spans):
         value, fault = span.reader.value, span.reader.fault
         source = text[span.start : span.end]
         if fault is None and _is_punctuation(text, span, source):
@@ -85,6 +91,18 @@ def _from_spans(text: str, scanner: Scanner) -> Iterator[Candidate]:
         yield Candidate(value, fault, bool(value) and bool(_PLACEHOLDERS.fullmatch(source)))
 
 
+def _outside_programs(text: str, spans: list[Span]) -> Iterator[Span]:
+    """Leave out what a block of program code only uses, such as `run(["ls"])` or `seen = []`."""
+    at, in_program = 0, False
+    for span in spans:
+        for fence in _FENCE.finditer(text, at, span.start):
+            in_program = bool(fence[1])
+        at = span.start if span.reader.fault else span.end
+        stated = in_program and _STATED.search(span.lead)
+        if not in_program or (stated and (span.reader.value or "=" not in stated[0])):
+            yield span
+
+
 def _is_punctuation(text: str, span: Span, source: str) -> bool:
     """Whether these brackets belong to the prose: a subscript, a citation, a check box."""
     value = span.reader.value
@@ -93,6 +111,8 @@ def _is_punctuation(text: str, span: Span, source: str) -> bool:
     if not value and span.lead.endswith(") "):
         return True  # the body of a function
     if value and not _CITATION.fullmatch(source):
+        return False
+    if source in ("[]", "{}") and _LINE_START.search(span.lead) and _NEW_SENTENCE.match(text, span.end):
         return False
     if not _LINE_END.match(text, span.end):
         return bool(value) or not _AFTER_AN_ANSWER.match(text, span.end)
@@ -112,6 +132,6 @@ def _continues(text: str, span: Span) -> bool:
 def _without(text: str, ranges: list[tuple[int, int]], marked: set[int] | None = None) -> str:
     parts, at = [], 0
     for start, end in ranges:
-        parts += [text[at:start], "\ufffc" if marked and start in marked else ""]
+        parts += [text[at:start], VALUE_MARK if marked and start in marked else ""]
         at = max(at, end)
     return "".join(parts) + text[at:]

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError, to_json
 
 from .adapter import adapt
-from .candidates import Candidate, candidates, unfenced
+from .candidates import Candidate, candidates
 from .conform import conform
 from .errors import ParseError, invalid, too_deep, too_long
 from .exact import ExactCheck
@@ -15,7 +15,7 @@ from .items import Items
 from .partials import Partials
 from .shape import Shape
 from .strict import StrictForm
-from .values import MAX_LENGTH, same
+from .values import MAX_LENGTH, same, unfenced
 from .wrappers import Wrappers
 
 _ONLY_JSON = "Send one JSON value that follows the schema, and nothing else."
@@ -73,7 +73,9 @@ class Reader:
     def _choose(self, found: list[Candidate], form: StrictForm | None) -> _Answer:
         answer: _Answer | None = None
         aside: ParseError | None = None  # the fault of something that may not have been meant as the answer
-        for candidate in found:
+        for candidate in found:  # those in doubt come last
+            if candidate.in_doubt and answer is None:
+                break
             outcome, is_attempt = self._judge(candidate, form)
             if isinstance(outcome, ParseError):
                 # A faulty attempt beside a valid one may be its correction, so neither is taken.

@@ -6,14 +6,13 @@ from typing import Any
 
 from .errors import too_long
 from .syntax import Event, ValueReader
-from .values import MAX_DEPTH, MAX_LENGTH, decode_at
+from .values import MAX_DEPTH, MAX_LENGTH, decode_at, unfenced
 
 _TAGS = "think|thinking|thought|thoughts|reasoning|reflection|scratchpad"
 _MARKS = rf"(?P<tag></?(?:{_TAGS})>|(?-i:\[/?THINK\]))|(?P<unsure>(?:</?[a-z]{{0,10}}|\[/?[THINK]{{0,5}})\Z)"
-_ENCODED = r'"(?=[\[{][\[{ ]{0,8}\\["n])'  # the quote that opens JSON inside a JSON string
-_PROSE = re.compile(
-    rf'{_MARKS}|(?P<wait>"[\[{{ ]{{0,9}}\\?\Z)|(?P<open>[\[{{]|{_ENCODED})|(?P<close>[\]}}])', re.I
-)
+_ENCODED = r'"(?=[\[{][^"\\\n]*+\\)'  # the quote that opens JSON inside a JSON string
+_UNDECIDED = r'"(?:[\[{][^"\\\n]{0,200}+)?\Z'  # the next piece may show that it is such a quote
+_PROSE = re.compile(rf"{_MARKS}|(?P<wait>{_UNDECIDED})|(?P<open>[\[{{]|{_ENCODED})|(?P<close>[\]}}])", re.I)
 _DEBRIS = re.compile(rf'{_MARKS}|(?P<inner>[\[{{])|(?P<close>[\]}}])|(?P<quote>")', re.I)
 _QUOTED = re.compile(r'(?:[^"\\\n]++|\\.)*+', re.DOTALL)
 _BRACES = re.compile(r"\{+(?=\{)")
@@ -182,6 +181,6 @@ def scan(text: str) -> Scanner:
 def read_alone(text: str) -> Any:
     """The value that fills all of `text`, or None."""
     reader = ValueReader()
-    text = text.strip()
+    text = unfenced(text).strip()
     whole = reader.read(text, 0) == len(text) and reader.done and not reader.fault
     return reader.value if whole else None

@@ -23,6 +23,14 @@ def number(text: str) -> Number:
     return value
 
 
+def unfenced(text: str) -> str:
+    """The inside of a reply that is one code block, or else the reply."""
+    text = text.strip()
+    if text.startswith(("```json\n", "```\n")) and text.endswith("\n```"):
+        return text[text.index("\n") : -3]
+    return text
+
+
 def same(a: Any, b: Any) -> bool:
     """Equality of JSON data, in which `true` is not 1."""
     if isinstance(a, dict) and isinstance(b, dict):

@@ -41,7 +41,7 @@ class Wrappers:
             if (
                 isinstance(value, str)
                 and not self._shape.takes_text
-                and value.lstrip()[:1] in ("{", "[", '"')
+                and value.lstrip()[:1] in ("{", "[", '"', "`")
             ):
                 value = read_alone(value)
             elif isinstance(value, dict) and len(value) == 1 and self._wraps(*next(iter(value.items()))):
@@ -66,7 +66,7 @@ class Wrappers:
         # Under any other name, only a value that shows by itself what it is.
         if isinstance(inner, list):
             return bool(shape.arrays)
-        return isinstance(inner, dict) and bool(shape.fields) and self.resembles(inner)
+        return isinstance(inner, dict) and bool(inner) and bool(shape.fields) and self.resembles(inner)
 
     def is_echo(self, value: Any) -> bool:
         """Whether this is a JSON Schema, where none was asked for."""
