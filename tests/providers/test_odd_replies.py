@@ -194,3 +194,44 @@ def test_a_think_block_is_dropped_wherever_the_pieces_are_cut(pieces):
 def test_events_do_not_depend_on_where_reads_end(chunks):
     parser = EventParser()
     assert [event for chunk in chunks for event in parser.feed(chunk)] == EventParser().feed(b"".join(chunks))
+
+
+@plain_and_streamed
+@pytest.mark.parametrize("reason", ["pause_turn", "server_timeout", "compaction"])
+async def test_a_paused_turn_is_not_a_whole_answer(stream, reason):
+    assert (await built("messages", stream, ["So far"], finish=reason)).finish_reason == "length"
+
+
+@pytest.mark.parametrize(("last", "total"), [(181, 181), (0, 5100), (None, 5100)])
+async def test_a_zero_in_the_last_usage_counts_only_beside_an_input_count(last, total):
+    first = {"input_tokens": 100, "cache_read_input_tokens": 5000, "output_tokens": 1}
+    final = {"input_tokens": last, "cache_read_input_tokens": 0, "output_tokens": 8}
+    summary = {"content": "Summary", "encrypted_content": "sealed"}
+    events = [
+        {"type": "message_start", "message": {"usage": first}},
+        {"type": "content_block_start", "index": 0, "content_block": {"type": "compaction"}},
+        {"type": "content_block_delta", "index": 0, "delta": {"type": "compaction_delta", **summary}},
+        {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": final},
+        {"type": "message_stop"},
+    ]
+    response = await streamed("messages", *map(sse, events))
+    assert (response.usage.input_tokens, response.usage.output_tokens) == (total, 8)
+    assert response.provider_data == [{"type": "compaction", **summary}]
+
+
+async def test_usage_inside_a_choice_is_read_and_later_zeros_do_not_undo_it():
+    choice = {"delta": {"content": "Hi"}, "usage": {"prompt_tokens": 3, "completion_tokens": 2}}
+    zeros = {"choices": [], "usage": {"prompt_tokens": 0, "completion_tokens": 0}}
+    assert (await streamed("chat", sse({"choices": [choice]}), sse(zeros), DONE)).usage == Usage(3, 2)
+
+
+async def test_a_call_that_the_last_event_leaves_out_is_kept():
+    message = {"type": "message", "content": None}
+    call = {"type": "function_call", "call_id": "a", "name": "f", "arguments": A}
+    events = [
+        {"type": "response.output_text.delta", "delta": None},
+        *({"type": "response.output_item.done", "item": item} for item in (message, call)),
+        {"type": "response.completed", "response": {"output": [message]}},
+    ]
+    response = await streamed("responses", *map(sse, events))
+    assert [(call.name, call.arguments) for call in response.tool_calls] == [("f", A)]

@@ -9,7 +9,7 @@ from tramai.core.messages import FinishReason, ModelResponse
 from tramai.core.usage import Usage
 from tramai.providers.failures import from_payload
 from tramai.providers.wire.chat_calls import CallFragments
-from tramai.providers.wire.common import Json, as_list, openai_usage, tool_calls
+from tramai.providers.wire.common import Json, as_list, count, openai_usage, tool_calls
 
 _FINISHES: dict[str, FinishReason] = {
     **dict.fromkeys(("length", "model_length", "max_tokens", "model_context_window_exceeded"), "length"),
@@ -77,7 +77,7 @@ class ChatAssembler:
             return ""
         chunk = from_json(data, cache_strings="keys")
         if usage := chunk.get("usage") or ("x_groq" in chunk and (chunk["x_groq"] or {}).get("usage")):
-            self._usage = usage
+            self._note_usage(usage)
         if chunk.get("error") or chunk.get("object") == "error":
             raise from_payload(chunk)
         for choice in chunk.get("choices") or ():
@@ -85,6 +85,8 @@ class ChatAssembler:
                 continue
             if choice.get("error"):
                 raise from_payload(choice)
+            if "usage" in choice and not usage:
+                self._note_usage(choice["usage"])
             # The first reason stands: some servers say "stop" again beside the usage.
             if self._choice is None or self._choice.get("finish_reason") in (None, "", "stop", "tool_calls"):
                 self._choice = choice
@@ -109,6 +111,11 @@ class ChatAssembler:
 
     def usage(self) -> Usage | None:
         return _usage(self._usage)
+
+    def _note_usage(self, usage: Any) -> None:
+        """The latest counts stand, unless they are only zeros."""
+        if self._usage is None or count(usage, "prompt_tokens") or count(usage, "completion_tokens"):
+            self._usage = usage
 
     def _take_the_rest(self, delta: Json) -> None:
         for name in ("refusal", "reasoning_content"):

@@ -14,7 +14,8 @@ from tramai.providers.wire.common import Json, as_list, count, tool_calls
 _FINISHES: dict[str, FinishReason] = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
-    "pause_turn": "length",  # The vendor's own tools had not finished, so the answer is not whole.
+    # The vendor paused the turn, so the answer is not whole.
+    **dict.fromkeys(("pause_turn", "server_timeout", "compaction"), "length"),
     "refusal": "refusal",
 }
 # A kind of delta: its field, and the field of the block that it adds to.
@@ -23,7 +24,6 @@ _DELTAS = {
     "thinking_delta": ("thinking", "thinking"),
     "signature_delta": ("signature", "signature"),
     "input_json_delta": ("partial_json", "input"),
-    "compaction_delta": ("content", "content"),
 }
 
 
@@ -72,6 +72,8 @@ class MessagesAssembler:
                 self._pieces[event["index"]].setdefault(names[1], []).append(piece)
                 if names[1] == "text":
                     return piece
+            elif delta["type"] == "compaction_delta":  # It holds whole values, not pieces.
+                self._blocks[-1][0].update(delta, type="compaction")
         elif kind == "content_block_start":
             return self._start(event["index"], event["content_block"])
         elif kind == "message_start":
@@ -111,10 +113,14 @@ class MessagesAssembler:
         return block.get("text") or "" if block["type"] == "text" else ""
 
     def _update(self, message: Json, usage: Any) -> None:
-        """Counts are cumulative, and one that is left out or zero keeps its value."""
+        """Counts are cumulative, and one that is left out keeps its value."""
         self._reason = message.get("stop_reason") or self._reason
         if isinstance(usage, dict):
-            self._usage |= {name: value for name, value in usage.items() if value or name not in self._usage}
+            # Gateways write zeros for what they leave out. Beside an input count, a zero is meant.
+            is_whole = bool(usage.get("input_tokens"))
+            for name, value in usage.items():
+                if value or name not in self._usage or (is_whole and value is not None):
+                    self._usage[name] = value
 
 
 def _usage(usage: Any) -> Usage | None:

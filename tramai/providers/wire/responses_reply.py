@@ -25,7 +25,7 @@ def read(payload: Any) -> ModelResponse:
     cut = status == "incomplete"
     for item in as_list(payload["output"]):
         if item["type"] == "message":
-            parts = as_list(item["content"])
+            parts = as_list(item["content"] or [])
             texts.append("".join(part["text"] or "" for part in parts if part["type"] == "output_text"))
             refusals += [part["refusal"] for part in parts if part["type"] == "refusal"]
             layout.append({**_fields(item, "id", "phase"), "text_length": len(texts[-1])})
@@ -59,7 +59,7 @@ class ResponsesAssembler:
         event = from_json(data, cache_strings="keys")
         kind = event.get("type")
         if kind == "response.output_text.delta":
-            self._text.append(event["delta"])
+            self._text.append(event["delta"] or "")
             return self._text[-1]
         if kind == "response.output_item.done":
             self._items.append(event["item"])
@@ -73,9 +73,10 @@ class ResponsesAssembler:
         return ""
 
     def result(self) -> ModelResponse:
-        # The last event may leave out the items, or the reasoning's encrypted content.
+        # The last event may leave out items, or the reasoning's encrypted content.
         reasoning = {item.get("id"): item for item in self._items if item.get("encrypted_content")}
-        output = [reasoning.get(item.get("id"), item) for item in self._response.get("output") or self._items]
+        items = max(self._response.get("output") or [], self._items, key=len)
+        output = [reasoning.get(item.get("id"), item) for item in items]
         if self._text and not any(item["type"] == "message" for item in output):
             output.append(
                 {"type": "message", "content": [{"type": "output_text", "text": "".join(self._text)}]}
