@@ -1,5 +1,6 @@
 """Chat memory that lasts as long as the process."""
 
+from collections import deque
 from collections.abc import Sequence
 
 from cachetools import LRUCache
@@ -7,11 +8,13 @@ from cachetools import LRUCache
 from tramai.core.checks import check_number
 from tramai.core.messages import Message
 from tramai.core.threads import STATE_LOCK
-from tramai_memory.window import Window
+from tramai_memory.window import Window, flat
+
+_MAX_TURNS = 1000  # so that a conversation that never ends cannot fill the process
 
 
 class MessageWindowChatMemory:
-    """Keeps only the window, of the `max_conversations` that were used last."""
+    """Keeps the `max_conversations` that were used last, up to 1,000 turns of each, and loads a window."""
 
     runs_inline = True
 
@@ -20,17 +23,28 @@ class MessageWindowChatMemory:
     ) -> None:
         check_number("max_conversations", max_conversations, whole=True)
         self._window = Window(max_messages, max_tokens)
-        self._turns: LRUCache[str, list[Sequence[Message]]] = LRUCache(max_conversations)
+        self._turns: LRUCache[str, deque[Sequence[Message]]] = LRUCache(max_conversations)
 
     def load(self, id: str) -> list[Message]:
+        """The newest turns that fit the window."""
         with STATE_LOCK:
-            return [message for turn in self._turns.get(id, ()) for message in turn]
+            return flat(self._window.select(reversed(self._turns.get(id, ()))))
+
+    def history(self, id: str) -> list[Message]:
+        """All that is kept of the conversation, oldest first."""
+        with STATE_LOCK:
+            return flat(self._turns.get(id, ()))
 
     def append(self, id: str, messages: Sequence[Message]) -> None:
+        """Store one turn."""
         if messages:
             with STATE_LOCK:
-                self._turns[id] = self._window.select([tuple(messages), *reversed(self._turns.get(id, []))])
+                turns = self._turns.setdefault(id, deque())
+                turns.append(tuple(messages))
+                if len(turns) > max(_MAX_TURNS, self._window.max_messages):
+                    turns.popleft()
 
     def clear(self, id: str) -> None:
+        """Forget the conversation."""
         with STATE_LOCK:
             self._turns.pop(id, None)

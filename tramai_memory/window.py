@@ -28,3 +28,7 @@ class Window:
                 break
             kept.append(turn)
         return kept[::-1]
+
+
+def flat(turns: Iterable[Sequence[Message]]) -> list[Message]:
+    return [message for turn in turns for message in turn]

@@ -29,3 +29,10 @@ def test_the_conversation_used_longest_ago_is_forgotten():
     memory.load("x")
     memory.append("z", turn("c"))
     assert [memory.load(id) for id in "xyz"] == [turn("a"), [], turn("c")]
+
+
+def test_a_conversation_in_the_process_keeps_its_last_thousand_turns():
+    memory = MessageWindowChatMemory()
+    for n in range(1005):
+        memory.append("x", turn(str(n)))
+    assert memory.history("x") == turn(*map(str, range(5, 1005)))
