@@ -1,5 +1,7 @@
 """Typed services over language models: a whole, valid answer, or an error that says why."""
 
+from tramai.batches.batch import batch
+from tramai.batches.job import BatchOutcome
 from tramai.core.attachments import Document, Image
 from tramai.core.errors import (
     AllowanceExceededError,
@@ -40,6 +42,7 @@ from tramai.tools.definition import SideEffect, ToolContext, ToolError, tool
 __all__ = [
     "Allowance",
     "AllowanceExceededError",
+    "BatchOutcome",
     "CallContext",
     "CallReport",
     "CircuitBreaker",
@@ -83,6 +86,7 @@ __all__ = [
     "TruncatedOutputError",
     "Usage",
     "ai_service",
+    "batch",
     "call_options",
     "operation",
     "tool",

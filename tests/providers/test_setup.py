@@ -124,7 +124,7 @@ def test_ollama_host_may_be_partial(host, endpoint, monkeypatch):
             for url in ("", "host:80", "http://", "http://h:x", "http://[")
         ],
         ({"api": "completions"}, "api must be"),
-        ({"max_concurrency": 0}, "1 or more"),
+        ({"max_concurrency": 0}, "above 0"),
         ({"client": object()}, "client must be"),
     ],
 )

@@ -9,6 +9,7 @@ import traceback
 
 import pytest
 
+from tests.support.clock import timed_engine
 from tests.support.server import HANG, Reply, Server, answer, chat_stream, error, sse
 from tests.support.services import KINDS, Desk, Recorder, ask_by, collect
 from tramai import (
@@ -31,13 +32,13 @@ FORMATS = {
 
 
 @contextlib.asynccontextmanager
-async def serving(*replies, format="chat", **options):
+async def serving(*replies, format="chat", make=TramaiEngine, **options):
     """An engine with a route, and a server, for each of `replies`."""
     with contextlib.ExitStack() as stack:
         servers = [stack.enter_context(Server(each)) for each in replies]
         providers = {f"p{n}": FORMATS[format](server.url) for n, server in enumerate(servers)}
         models = [f"{name}:m" for name in providers]
-        async with TramaiEngine(ProviderRegistry(providers), model=models, **options) as engine:
+        async with make(ProviderRegistry(providers), model=models, **options) as engine:
             yield engine, engine.create(Desk), *servers
 
 
@@ -68,7 +69,9 @@ async def test_an_empty_account_is_not_retried_and_the_next_route_is_tried(kind)
 
 
 async def test_a_dead_primary_is_left_alone_and_later_probed_once():
-    async with serving(error(503), "spare") as (engine, desk, primary, _):
+    ahead = 0
+    timed = {"make": timed_engine, "clock": lambda: time.monotonic() + ahead}
+    async with serving(error(503), "spare", **timed) as (_, desk, primary, _):
 
         async def worker():
             return [await desk.ask("Hi") for _ in range(10)]
@@ -80,7 +83,7 @@ async def test_a_dead_primary_is_left_alone_and_later_probed_once():
         until_open = await load()
         assert until_open <= 22 * 4
         assert await load() == until_open
-        engine._runtime.clock = lambda: time.monotonic() + 31
+        ahead = 31
         assert await load() == until_open + 1
 
 

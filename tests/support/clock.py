@@ -37,9 +37,12 @@ def now():
     return asyncio.get_running_loop().time()
 
 
-def timed_engine(*args, **options):
-    """An engine on the running loop's clock, with no jitter."""
-    engine = TramaiEngine(*args, **options)
-    engine._runtime.clock = asyncio.get_running_loop().time
+def timed_engine(*args, clock=None, **options):
+    """An engine on `clock`, or else on the running loop's, with no jitter."""
+
+    class Engine(TramaiEngine):
+        _clock = staticmethod(clock or asyncio.get_running_loop().time)
+
+    engine = Engine(*args, **options)
     engine._runtime.random = lambda: 0.0
     return engine

@@ -17,6 +17,7 @@ class Provider(Protocol):
     - `endpoint`: where requests go, with no secret in it. It is part of cache keys.
     - `default_model`: the model for a service that names none. `None` means that one must be named.
     - `max_concurrency`: the most requests in flight on one event loop. The engine enforces it.
+    - `requests_per_minute`, `tokens_per_minute`: limits over all its models. The engine enforces them.
     - `check(model)`: raises `ConfigurationError` for what is known to be wrong before any request.
     - `async prepare(model)`: slow, one-time set-up, which counts toward `deadline` but not `timeout`.
     - `schema_mode(model, has_tools)`: a `SchemaMode`, or `None` to have the prompt state the schema.

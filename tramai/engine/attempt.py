@@ -1,6 +1,7 @@
 """One request to one provider."""
 
-from collections.abc import Awaitable, Callable, Sequence
+import os
+from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import replace
 
@@ -8,12 +9,13 @@ from tramai.core.errors import ConfigurationError, ProviderError, RefusalError, 
 from tramai.core.messages import Message, ModelRequest, ModelResponse
 from tramai.engine import logs
 from tramai.engine.call import Call
+from tramai.engine.gate import Gate
 from tramai.engine.interceptors import Reply
 from tramai.engine.request import build_request
-from tramai.engine.route import Route
 from tramai.engine.silence import Silence
 from tramai.engine.sinks import Sink
 from tramai.engine.spend import Spend
+from tramai.resilience.pace import Pace
 
 
 class Attempt:
@@ -21,18 +23,21 @@ class Attempt:
 
     __slots__ = (
         "_call",
+        "_gate",
         "_messages",
         "_route",
         "_silence",
         "_text",
+        "_ticket",
         "failure",
         "response",
         "sent_at",
         "yielded",
     )
 
-    def __init__(self, call: Call, route: Route, messages: Sequence[Message]) -> None:
-        self._call, self._route, self._messages = call, route, messages
+    def __init__(self, call: Call, gate: Gate, messages: Sequence[Message]) -> None:
+        self._call, self._gate, self._route, self._messages = call, gate, gate.route, messages
+        self._ticket = ""  # its place in the provider's rate limits
         self._silence = Silence(call.plan.settings.timeout)
         self._text: list[str] = []
         self.response: ModelResponse | None = None
@@ -40,7 +45,7 @@ class Attempt:
         self.sent_at = 0.0
         self.yielded = False
 
-    async def run(self, wait_for_way: Callable[[], Awaitable[None]]) -> Message:
+    async def run(self) -> Message:
         call, route = self._call, self._route
         if route.host.prepare is not None:
             await route.host.prepare(route.model)
@@ -49,7 +54,10 @@ class Attempt:
         try:
             await spend.reserve()
             async with route.host.slots():
-                await wait_for_way()
+                # The waits for an allowance and a slot can be long, and the route may have changed.
+                await self._gate.wait()
+                if route.host.pace is not None:
+                    await self._take_turn(route.host.pace, spend.expected_tokens())
                 call.runtime.check_open()
                 sent = True
                 response = await self._send(spend.request)
@@ -60,7 +68,18 @@ class Attempt:
             await spend.settle(
                 self.response, self.failure, "".join(self._text) if sent and not refused else None
             )
+            if route.host.pace is not None and self._ticket:
+                await route.host.pace.correct(self._ticket, spend.used if sent else None, call.event)
         return self._judge(response, spend)
+
+    async def _take_turn(self, pace: Pace, tokens: int) -> None:
+        while True:
+            self._ticket = os.urandom(12).hex()
+            await pace.take(self._ticket, tokens, self._call.event)
+            if not await self._gate.wait():
+                return
+            # Held after its turn came. All who were held would go at once, so they line up again.
+            await pace.correct(self._ticket, None, self._call.event)
 
     async def _send(self, request: ModelRequest) -> ModelResponse:
         call, route = self._call, self._route

@@ -83,10 +83,7 @@ def _key(call: Call, intercepted: Sequence[Message]) -> str:
     plan, runtime = call.plan, call.runtime
     parts = [
         _VERSION,
-        [
-            (r.host.name, getattr(r.host.provider, "endpoint", None) or _kind(r.host.provider), r.model)
-            for r in plan.routes
-        ],
+        [route.key for route in plan.routes],
         (plan.settings.temperature, plan.settings.max_tokens, plan.settings.extra_body),
         (plan.output.schema or plan.output.type is str, _kind(runtime.structured_output)),
         call.options.namespace,

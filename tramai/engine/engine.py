@@ -1,5 +1,6 @@
 """The engine: its set-up, and its life."""
 
+import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
@@ -14,6 +15,7 @@ from tramai.engine.interceptors import Interceptors
 from tramai.engine.plan import NEEDS_MEMORY
 from tramai.engine.proxy import create_proxy
 from tramai.engine.registry import ProviderRegistry, is_provider
+from tramai.engine.route import Policies
 from tramai.engine.router import Router
 from tramai.engine.runtime import Runtime
 from tramai.resilience.breaker import CircuitBreaker
@@ -21,6 +23,7 @@ from tramai.resilience.budget import TokenBudget
 from tramai.resilience.cache import InMemoryResponseCache
 from tramai.resilience.prices import Price
 from tramai.resilience.retry import RetryPolicy
+from tramai.resilience.state import RouteState
 from tramai.service.options import CURRENT, check_observers
 from tramai.service.settings import SETTING_CHECKS, Check, expect, sift
 from tramai.tools.definition import ToolContext, ToolSource
@@ -51,6 +54,9 @@ _CHECKS = {
     "retry": expect("a RetryPolicy", lambda value: isinstance(value, RetryPolicy)),
     "circuit_breaker": _instance(CircuitBreaker),
     "token_budget": _instance(TokenBudget),
+    "shared_state": expect(
+        "a RedisSharedState", lambda value: value is None or isinstance(value, RouteState)
+    ),
     "cache": _having("get", "put"),
     "interceptors": expect("a list", lambda value: isinstance(value, list | tuple)),
     "observers": check_observers,
@@ -70,6 +76,8 @@ _CHECKS = {
 class TramaiEngine:
     """Makes services, and owns what their calls share. One engine serves all threads and loops."""
 
+    _clock = staticmethod(time.monotonic)
+
     def __init__(
         self,
         provider_or_registry: Provider | ProviderRegistry | None = None,
@@ -87,6 +95,7 @@ class TramaiEngine:
         approve: Callable[[ToolContext, ToolCall], bool | Awaitable[bool]] | None = None,
         structured_output: StructuredOutput | None = None,
         prices: Mapping[str, Price] | None = None,
+        shared_state: RouteState | None = None,
     ) -> None:
         source = ProviderRegistry() if provider_or_registry is None else provider_or_registry
         cache = InMemoryResponseCache() if cache is _NEW_CACHE else cache
@@ -98,8 +107,10 @@ class TramaiEngine:
             )
         if problems:
             raise mistakes("The TramaiEngine", problems)
+        policies = Policies(circuit_breaker, dict(prices or {}), shared_state or RouteState(), self._clock)
         self._runtime = Runtime(
-            router=Router(source, model, circuit_breaker, dict(prices or {})),
+            router=Router(source, model, policies),
+            clock=self._clock,
             retry=retry,
             breaker=circuit_breaker,
             budget=token_budget,

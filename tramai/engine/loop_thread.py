@@ -116,6 +116,10 @@ class LoopThread:
         finally:
             job.error = None  # else a cycle keeps the caller's frames alive
 
+    @property
+    def is_running(self) -> bool:
+        return self._worker is not None and not self._worker.stopped
+
     def stop(self) -> None:
         if self._worker is not None:
             self._worker.stop(wait=True)

@@ -9,6 +9,7 @@ from tramai.core.checks import mistakes
 from tramai.core.errors import ConfigurationError
 from tramai.engine import path
 from tramai.engine.call import Call
+from tramai.engine.loop_thread import LoopThread
 from tramai.engine.plan import NEEDS_MEMORY, Plan, make_plan, with_overrides
 from tramai.engine.runtime import Runtime
 from tramai.engine.stream import BlockingStream, Stream
@@ -47,6 +48,16 @@ class _Method:
         return self if proxy is None else MethodType(self, proxy)
 
     def __call__(self, proxy: _Proxy, /, *args: Any, **kwargs: Any) -> Any:
+        call, returns, thread = (
+            self.begin(proxy, args, kwargs),
+            self._plan.operation.returns,
+            self._runtime.thread,
+        )
+        if returns.stream:
+            return BlockingStream(Stream(call), thread) if returns.blocking else Stream(call)
+        return thread.run(path.run(call)) if returns.blocking else path.run(call)
+
+    def begin(self, proxy: _Proxy, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         runtime, plan = self._runtime, self._plan
         operation = plan.operation
         runtime.check_open()
@@ -63,12 +74,7 @@ class _Method:
                 )
             if runtime.memory is None:
                 raise ConfigurationError(NEEDS_MEMORY)
-        call = Call(runtime, plan, options, operation.prompt.messages(arguments), conversation)
-        if operation.returns.stream:
-            return (
-                BlockingStream(Stream(call), runtime.thread) if operation.returns.blocking else Stream(call)
-            )
-        return runtime.thread.run(path.run(call)) if operation.returns.blocking else path.run(call)
+        return Call(runtime, plan, options, operation.prompt.messages(arguments), conversation)
 
     def _bind(self, proxy: _Proxy, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         try:
@@ -100,6 +106,20 @@ def create_proxy(runtime: Runtime, service: Callable[..., T]) -> T:
     if problems:
         raise mistakes(service.__name__, problems)
     return cast(T, type(service.__name__, (_Proxy, service), members)(NO_OPTIONS))
+
+
+def awaitable_form(function: Any) -> tuple[Callable[[Any], Any], LoopThread | None]:
+    """A service's method as one to await, even if it is declared blocking, and its engine's loop."""
+    method = getattr(function, "__func__", None)
+    if not isinstance(method, _Method):
+        return function, None
+    if method._plan.operation.returns.stream:
+        raise ConfigurationError("A batch needs whole answers. Use a method that is not a stream.")
+
+    async def call(item: Any) -> Any:
+        return await path.run(method.begin(function.__self__, (item,), {}))
+
+    return call, method._runtime.thread
 
 
 def with_options(service: T, /, **options: Unpack[OptionKeywords]) -> T:

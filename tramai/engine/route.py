@@ -1,24 +1,39 @@
 """A provider and a model, with all that the engine knows about them."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from tramai.core.per_loop import PerLoop
-from tramai.resilience.breaker import Circuit, CircuitBreaker
-from tramai.resilience.hold import Hold
+from tramai.resilience.breaker import CircuitBreaker
 from tramai.resilience.prices import Price, Tariff
+from tramai.resilience.state import RouteState
+
+
+@dataclass(frozen=True, slots=True)
+class Policies:
+    """What the engine gives each of its routes."""
+
+    breaker: CircuitBreaker | None
+    prices: Mapping[str, Price]
+    state: RouteState
+    clock: Callable[[], float]
 
 
 class Host:
     """A provider under its name in the engine, with the limits that its models share."""
 
-    def __init__(self, name: str, provider: Any) -> None:
+    def __init__(self, name: str, provider: Any, policies: Policies) -> None:
         self.name = name
         self.provider = provider
         self.vendor: str = getattr(provider, "name", name)
+        kind = type(provider)
+        self.key = f"{name} {getattr(provider, 'endpoint', None) or f'{kind.__module__}.{kind.__qualname__}'}"
         self.prepare = getattr(provider, "prepare", None)
         self.schema_mode = getattr(provider, "schema_mode", None)
+        limits = getattr(provider, "requests_per_minute", None), getattr(provider, "tokens_per_minute", None)
+        self.pace = policies.state._pace(self.key, *limits, policies.clock) if any(limits) else None
         self._max_concurrency: int = getattr(provider, "max_concurrency", 1000)
         self._slots: PerLoop[asyncio.Semaphore] = PerLoop()
 
@@ -27,12 +42,11 @@ class Host:
 
 
 class Route:
-    def __init__(
-        self, host: Host, model: str, breaker: CircuitBreaker | None, prices: Mapping[str, Price]
-    ) -> None:
+    def __init__(self, host: Host, model: str, policies: Policies) -> None:
         self.host = host
         self.model = model
         self.name = f"{host.name}:{model}"
-        self.circuit = Circuit(breaker)
-        self.hold = Hold()
-        self.tariff = Tariff(self.name, host.vendor, model, prices)
+        self.key = f"{host.key} {model}"
+        self.health = policies.state._health(self.key, policies.breaker, policies.clock)
+        self.circuit, self.hold = self.health.circuit, self.health.hold
+        self.tariff = Tariff(self.name, host.vendor, model, policies.prices)

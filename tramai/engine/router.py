@@ -1,6 +1,6 @@
 """From the `model` and `provider` settings to routes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from cachetools import LRUCache
 
@@ -9,11 +9,9 @@ from tramai.core.errors import ConfigurationError
 from tramai.core.provider import Provider
 from tramai.core.threads import STATE_LOCK
 from tramai.engine.registry import ProviderRegistry, as_names
-from tramai.engine.route import Host, Route
+from tramai.engine.route import Host, Policies, Route
 from tramai.providers import LocalProvider
 from tramai.providers.vendors import PREFIXES, from_environment
-from tramai.resilience.breaker import CircuitBreaker
-from tramai.resilience.prices import Price
 from tramai.service.settings import Settings
 
 _MAX_ROUTES = 10_000  # model names may come from a program's own users
@@ -25,17 +23,18 @@ class Router:
         self,
         source: Provider | ProviderRegistry,
         model: str | Sequence[str] | None,
-        breaker: CircuitBreaker | None,
-        prices: Mapping[str, Price],
+        policies: Policies,
     ) -> None:
-        self._model, self._breaker, self._prices = model, breaker, prices
+        self._model, self._policies = model, policies
         self._routes: LRUCache[tuple[str, str], Route] = LRUCache(_MAX_ROUTES)
         self._only: Host | None = None
         if not isinstance(source, ProviderRegistry):
-            self._only = Host(getattr(source, "name", type(source).__name__), source)
+            self._only = Host(getattr(source, "name", type(source).__name__), source, policies)
             source = ProviderRegistry({})
         self._aliases = source.models
-        self._hosts = {name: Host(name, provider) for name, provider in (source.providers or {}).items()}
+        self._hosts = {
+            name: Host(name, provider, policies) for name, provider in (source.providers or {}).items()
+        }
         self._names = (*PREFIXES, "local") if source.providers is None else tuple(source.providers)
 
     @property
@@ -102,7 +101,8 @@ class Router:
             raise ConfigurationError(f"There is no provider {name!r}. {suggest(name, self._names)}")
         if name not in self._hosts:
             self._hosts.setdefault(
-                name, Host(name, LocalProvider() if name == "local" else from_environment(name))
+                name,
+                Host(name, LocalProvider() if name == "local" else from_environment(name), self._policies),
             )
         return self._hosts[name]
 
@@ -116,7 +116,5 @@ class Router:
             if check := getattr(host.provider, "check", None):
                 check(model)
             with STATE_LOCK:
-                route = self._routes.setdefault(
-                    (host.name, model), Route(host, model, self._breaker, self._prices)
-                )
+                route = self._routes.setdefault((host.name, model), Route(host, model, self._policies))
         return route

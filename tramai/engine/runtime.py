@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-import time
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -35,7 +34,7 @@ class Runtime:
     toolbox: Toolbox
     approve: Callable[..., Any] | None
     structured_output: StructuredOutput | None
-    clock: Callable[[], float] = time.monotonic
+    clock: Callable[[], float]
     random: Callable[[], float] = random.random
     thread: LoopThread = field(default_factory=LoopThread)
     flights: PerLoop[dict[object, Any]] = field(default_factory=PerLoop)

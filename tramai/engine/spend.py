@@ -16,6 +16,8 @@ from tramai.engine.call import Call
 from tramai.engine.route import Route
 from tramai.resilience.budget import DEFAULT_OUTPUT_TOKENS, tightest
 
+_USUAL_OUTPUT_TOKENS = 1024
+
 
 class Spend:
     __slots__ = ("_call", "_cut_by", "_held", "_route", "_used_before", "request")
@@ -50,6 +52,14 @@ class Spend:
                 output, self._cut_by = claim.output_tokens, "allowance"
         if self._cut_by or self._held:
             self.request = replace(self.request, max_tokens=output)
+
+    @property
+    def used(self) -> int:
+        return self._call.tally.usage.total_tokens - self._used_before
+
+    def expected_tokens(self) -> int:
+        """What a rate limit counts until the real usage is known."""
+        return self._expected_input() + (self.request.max_tokens or _USUAL_OUTPUT_TOKENS)
 
     def _expected_input(self) -> int:
         # A call's messages only grow, so the last count from a server is a floor for the estimate.
@@ -92,10 +102,9 @@ class Spend:
     def check(self, *, cut: bool) -> None:
         """Raise if the reply passed a hard limit, or was cut by one."""
         budget = self._call.runtime.budget
-        if budget is not None and (limit := tightest(budget, self._used_before)):
-            used = self._call.tally.usage.total_tokens - self._used_before
-            if used > limit[1]:
-                raise self._exceeded(limit[0], f"left {limit[1]} tokens, and the attempt used {used}")
+        limit = None if budget is None else tightest(budget, self._used_before)
+        if limit is not None and self.used > limit[1]:
+            raise self._exceeded(limit[0], f"left {limit[1]} tokens, and the attempt used {self.used}")
         if cut and self._cut_by:
             detail = f"left room for {self.request.max_tokens} output tokens, and the reply was cut there"
             if self._cut_by == "allowance":

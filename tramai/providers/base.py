@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, Mapping
 from functools import cached_property
 from typing import Any
 
+from tramai.core.checks import check_number
 from tramai.core.errors import ConfigurationError, ProviderError
 from tramai.core.messages import ModelRequest, ModelResponse
 from tramai.core.provider import SchemaMode
@@ -36,9 +37,12 @@ class HttpProvider:
         client: Any = None,
         max_concurrency: int = MAX_CONCURRENCY,
         api: str | None = None,
+        per_minute: tuple[int | None, int | None] = (None, None),
     ) -> None:
-        if not isinstance(max_concurrency, int) or max_concurrency < 1:
-            raise ConfigurationError(f"max_concurrency must be 1 or more, not {max_concurrency!r}.")
+        self.requests_per_minute, self.tokens_per_minute = per_minute
+        check_number("max_concurrency", max_concurrency, whole=True)
+        check_number("requests_per_minute", self.requests_per_minute, whole=True, optional=True)
+        check_number("tokens_per_minute", self.tokens_per_minute, whole=True, optional=True)
         self._client = client
         self._package = "httpx"
         signed_in = False

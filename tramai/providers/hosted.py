@@ -22,10 +22,20 @@ class OpenAIProvider(HttpProvider):
         api: Literal["responses", "chat"] | None = None,
         client: object = None,
         max_concurrency: int = MAX_CONCURRENCY,
+        requests_per_minute: int | None = None,
+        tokens_per_minute: int | None = None,
     ) -> None:
         if api not in (None, "responses", "chat"):
             raise ConfigurationError(f'api must be "responses" or "chat", not {api!r}.')
-        super().__init__(OPENAI, api_key, base_url, client, max_concurrency, api)
+        super().__init__(
+            OPENAI,
+            api_key,
+            base_url,
+            client,
+            max_concurrency,
+            api,
+            per_minute=(requests_per_minute, tokens_per_minute),
+        )
 
 
 class AnthropicProvider(HttpProvider):
@@ -42,8 +52,17 @@ class AnthropicProvider(HttpProvider):
         base_url: str | None = None,
         client: object = None,
         max_concurrency: int = MAX_CONCURRENCY,
+        requests_per_minute: int | None = None,
+        tokens_per_minute: int | None = None,
     ) -> None:
-        super().__init__(ANTHROPIC, api_key, base_url, client, max_concurrency)
+        super().__init__(
+            ANTHROPIC,
+            api_key,
+            base_url,
+            client,
+            max_concurrency,
+            per_minute=(requests_per_minute, tokens_per_minute),
+        )
 
 
 class OllamaProvider(HttpProvider):
@@ -56,5 +75,14 @@ class OllamaProvider(HttpProvider):
         base_url: str | None = None,
         client: object = None,
         max_concurrency: int = MAX_CONCURRENCY,
+        requests_per_minute: int | None = None,
+        tokens_per_minute: int | None = None,
     ) -> None:
-        super().__init__(OLLAMA, api_key, base_url, client, max_concurrency)
+        super().__init__(
+            OLLAMA,
+            api_key,
+            base_url,
+            client,
+            max_concurrency,
+            per_minute=(requests_per_minute, tokens_per_minute),
+        )

@@ -39,7 +39,7 @@ def delay(policy: RetryPolicy, retries_made: int, hint: float | None, random: fl
 async def retry_after(
     first: ProviderError,
     attempt: Callable[[], Awaitable[T]],
-    next_wait: Callable[[BaseException, int], float | None],
+    next_wait: Callable[[BaseException, int], Awaitable[float | None]],
 ) -> T:
     """Go on from a `first` failure until `attempt` succeeds or `next_wait(error, retries_made)` is `None`.
 
@@ -49,10 +49,10 @@ async def retry_after(
 
     wait: float | None = None
 
-    def goes_on(state: RetryCallState) -> bool:
+    async def goes_on(state: RetryCallState) -> bool:
         nonlocal wait
         error = state.outcome.exception() if state.outcome else None
-        wait = None if error is None else next_wait(error, state.attempt_number - 1)
+        wait = None if error is None else await next_wait(error, state.attempt_number - 1)
         return wait is not None
 
     known = [first]

@@ -1,0 +1,96 @@
+"""`batch`: one method over many items."""
+
+import contextvars
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sized
+from typing import Any, Generic, overload
+
+from tramai.batches.job import BatchOutcome, Item, Job, Value
+from tramai.batches.patience import Patience
+from tramai.batches.progress import Progress, is_wanted
+from tramai.core.checks import check_number
+from tramai.core.errors import ConfigurationError
+from tramai.engine.loop_thread import LoopThread
+from tramai.engine.proxy import awaitable_form
+from tramai.service.options import CURRENT, Options
+
+
+class Batch(Generic[Item, Value]):
+    """Iterate it once, with `for` or `async for`. Leaving the loop cancels the calls in flight."""
+
+    def __init__(
+        self, method: Callable[[Item], Any], items: Any, concurrency: int, progress: bool, patience: float
+    ) -> None:
+        self._method, self._thread = awaitable_form(method)
+        self._items, self._concurrency, self._shows_progress = items, concurrency, progress
+        self._patience = Patience(patience, concurrency)
+        self._context = contextvars.copy_context()  # options are those of this moment, as for any call
+
+    def _job(self) -> Job:
+        items, self._items = self._items, None
+        if items is None:
+            raise ConfigurationError("A batch is iterated once. Call batch() again, or keep its outcomes.")
+        progress = None
+        if self._shows_progress:
+            progress = Progress(len(items) if isinstance(items, Sized) else None)
+            self._context.run(lambda: CURRENT.set(CURRENT.get().under(Options(observers=(progress,)))))
+        source = aiter(items) if isinstance(items, AsyncIterable) else iter(items)
+        return Job(self._method, source, self._concurrency, self._patience, self._context, progress)
+
+    async def __aiter__(self) -> AsyncIterator[BatchOutcome[Item, Value]]:
+        job = self._job()
+        try:
+            while outcomes := await job.step(job.read()):
+                for outcome in outcomes:
+                    yield outcome
+        finally:
+            await job.aclose()
+
+    def __iter__(self) -> Iterator[BatchOutcome[Item, Value]]:
+        job, thread = self._job(), self._thread or LoopThread()
+        try:
+            while outcomes := thread.run(job.step(job.read())):
+                yield from outcomes
+        finally:
+            if thread.is_running:
+                thread.run(job.aclose())
+            if thread is not self._thread:
+                thread.stop()
+
+
+@overload
+def batch(
+    method: Callable[[Item], Awaitable[Value]],
+    items: Iterable[Item] | AsyncIterable[Item],
+    concurrency: int = 32,
+    progress: bool | None = None,
+    patience: float = 120,
+) -> Batch[Item, Value]: ...
+@overload
+def batch(
+    method: Callable[[Item], Value],
+    items: Iterable[Item] | AsyncIterable[Item],
+    concurrency: int = 32,
+    progress: bool | None = None,
+    patience: float = 120,
+) -> Batch[Item, Value]: ...
+def batch(
+    method: Callable[[Any], Any],
+    items: Any,
+    concurrency: int = 32,
+    progress: bool | None = None,
+    patience: float = 120,
+) -> Batch[Any, Any]:
+    """Call `method` on each of `items`, read lazily, and yield the outcomes as they finish.
+
+    While every route is down or rate-limited, an item is tried again for up to `patience` seconds.
+    `progress=None` shows a bar on a terminal.
+    """
+    check_number("concurrency", concurrency, whole=True)
+    check_number("patience", patience, zero=True)
+    if not callable(method):
+        raise ConfigurationError("batch takes the method itself, as in batch(billing.extract, texts).")
+    if isinstance(items, str | bytes) or not isinstance(items, Iterable | AsyncIterable):
+        raise ConfigurationError(
+            f"batch takes a list or an iterator of items, not one {type(items).__name__}."
+        )
+    return Batch(method, items, concurrency, is_wanted(progress), patience)

@@ -1,0 +1,61 @@
+"""Limits on requests and tokens a minute."""
+
+import asyncio
+import math
+from collections import OrderedDict
+from collections.abc import Callable
+
+from tramai.core.line import Line
+from tramai.core.threads import STATE_LOCK, wake
+from tramai.resilience.health import Tell
+
+MINUTE = 60.0
+
+
+class Pace:
+    """No 60 seconds hold more than the limits. A subclass can count with other processes."""
+
+    def __init__(self, requests: int | None, tokens: int | None, clock: Callable[[], float]) -> None:
+        self._requests, self._tokens, self._clock = requests, tokens, clock
+        self._recent: OrderedDict[object, tuple[float, int]] = OrderedDict()  # by ticket: time, tokens
+        self._recent_tokens = 0
+        self._line = Line()
+        self._freed: asyncio.Future[None] | None = None
+
+    async def take(self, ticket: str, tokens: int, tell: Tell) -> None:
+        """Wait in line until one more request of `tokens` fits, and count it under `ticket`."""
+        async with self._line.turn():
+            while True:
+                freed = self._freed = asyncio.get_running_loop().create_future()
+                if (wait := await self._enter(ticket, tokens, tell)) <= 0:
+                    self._freed = None
+                    return
+                await asyncio.wait([freed], timeout=wait)
+
+    async def correct(self, ticket: str, tokens: int | None, tell: Tell) -> None:
+        """Replace a request's estimate with what it used, or with `None` forget one that was never sent."""
+        with STATE_LOCK:
+            if (entry := self._recent.get(ticket)) is not None:
+                self._recent_tokens += (tokens or 0) - entry[1]
+                if tokens is None:
+                    del self._recent[ticket]
+                else:
+                    self._recent[ticket] = (entry[0], tokens)
+            if self._freed is not None:
+                wake(self._freed)
+
+    async def _enter(self, ticket: str, tokens: int, tell: Tell) -> float:
+        """Count the request and give 0, or give the seconds until it is worth asking again."""
+        with STATE_LOCK:
+            now, recent = self._clock(), self._recent
+            while recent and (oldest := next(iter(recent.values())))[0] + MINUTE <= now:
+                self._recent_tokens -= recent.popitem(last=False)[1][1]
+            # A request above the whole limit goes alone, since it would otherwise never go.
+            too_many_tokens = self._recent_tokens and self._recent_tokens + tokens > (
+                self._tokens or math.inf
+            )
+            if recent and (too_many_tokens or len(recent) >= (self._requests or math.inf)):
+                return oldest[0] + MINUTE - now
+            recent[ticket] = (now, tokens)
+            self._recent_tokens += tokens
+            return 0.0

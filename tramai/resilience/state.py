@@ -1,0 +1,17 @@
+"""Where the state of routes and rate limits is kept."""
+
+from collections.abc import Callable
+
+from tramai.resilience.breaker import CircuitBreaker
+from tramai.resilience.health import Health
+from tramai.resilience.pace import Pace
+
+
+class RouteState:
+    """Keeps it in this engine. `key` names the same route, or provider, in every process."""
+
+    def _health(self, key: str, policy: CircuitBreaker | None, clock: Callable[[], float]) -> Health:
+        return Health(policy, clock)
+
+    def _pace(self, key: str, requests: int | None, tokens: int | None, clock: Callable[[], float]) -> Pace:
+        return Pace(requests, tokens, clock)
