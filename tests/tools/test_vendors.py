@@ -239,6 +239,27 @@ async def test_a_call_in_a_reply_that_was_cut_off_is_not_run(name, finish, strea
     assert paid == []
 
 
+@each_vendor
+async def test_a_stream_that_spoke_before_its_tool_call_can_still_fall_back(name):
+    def speaks(request):
+        return answer(request, "One moment. ", calls=[("a", "pay", '{"amount": 5}')])
+
+    spare = "openai" if name == "anthropic" else "anthropic"
+    async with paying({name: [speaks, error(503)], spare: ["Done."]}) as (desk, paid, _, _):
+        assert (await ask(desk, stream=True), paid) == ("One moment. Done.", [5])
+
+
+@each_vendor
+async def test_what_is_said_before_a_tool_call_is_no_part_of_a_streamed_value(name):
+    def speaks(request):
+        return answer(request, "I will pay [5] first.", calls=[("a", "pay", '{"amount": 5}')])
+
+    person = '{"name": "Ada", "age": 36}'
+    async with paying({name: [speaks, f"[{person}]", speaks, person]}) as (desk, _, _):
+        assert await collect(desk.people("Who?")) == [Person(name="Ada", age=36)]
+        assert (await collect(desk.growing("Who?")))[-1].value == Person(name="Ada", age=36)
+
+
 @each_pair
 @plain_and_streamed
 async def test_another_vendor_takes_over_in_the_middle_of_the_loop(first, second, stream):
