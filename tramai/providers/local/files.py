@@ -9,7 +9,7 @@ from tramai.core.errors import ConfigurationError
 from tramai.providers.local.server import Server
 
 # Raise this when the converter or the chat template changes, so that models are converted again.
-_FORMAT = "v1"
+_FORMAT = "v2"
 
 
 def is_path(model: str) -> bool:
