@@ -1,6 +1,7 @@
 """Annotations that name types defined inside a function."""
 
 import inspect
+import re
 import sys
 import typing
 from collections.abc import Callable, Mapping
@@ -13,7 +14,7 @@ _TYPE_MODULES = ("typing", "types", "typing_extensions")
 
 
 def local_names(definition: Any) -> dict[str, Any]:
-    """The types and modules in the running functions that enclose `definition`.
+    """From the running functions that enclose `definition`: types, modules, and what its annotations name.
 
     Annotations that are strings cannot reach these later, so they are taken while the functions run.
     """
@@ -24,9 +25,16 @@ def local_names(definition: Any) -> dict[str, Any]:
         if qualname.startswith(f"{frame.f_code.co_qualname}.<locals>.") and (
             frame.f_globals.get("__name__") == definition.__module__
         ):
-            names = {name: value for name, value in frame.f_locals.items() if _is_type(value)} | names
+            used = _words_in_annotations(definition)
+            names = {k: v for k, v in frame.f_locals.items() if _is_type(v) or k in used} | names
         frame = frame.f_back
     return names
+
+
+def _words_in_annotations(definition: Any) -> set[str]:
+    functions = vars(definition).values() if isinstance(definition, type) else [definition]
+    hints = [hint for each in functions for hint in getattr(each, "__annotations__", {}).values()]
+    return {word for hint in hints if isinstance(hint, str) for word in re.findall(r"\w+", hint)}
 
 
 def _is_type(value: object) -> bool:

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from types import MethodType
-from typing import Any, TypeVar, Unpack, cast
+from typing import Any, TypeVar, Unpack, cast, get_origin
 
 from tramai.core.checks import mistakes
 from tramai.core.errors import ConfigurationError
@@ -25,6 +25,9 @@ class _Proxy:
 
     def __repr__(self) -> str:
         return f"<tramai service {type(self).__name__}>"
+
+    def __deepcopy__(self, memo: object) -> "_Proxy":
+        return self  # a copy of its allowance could be spent a second time
 
 
 class _Method:
@@ -88,6 +91,7 @@ class _Method:
 
 
 def create_proxy(runtime: Runtime, service: Callable[..., T]) -> T:
+    declared, service = service, get_origin(service) or service
     if not inspect.isclass(service):
         raise ConfigurationError(
             f"{service!r} is not a Protocol. Pass the class that has @ai_service above it."
@@ -96,7 +100,7 @@ def create_proxy(runtime: Runtime, service: Callable[..., T]) -> T:
     members: dict[str, Any] = {"__module__": service.__module__, "__doc__": service.__doc__}
     # A missing key is one mistake, however many operations it stops.
     places: dict[str, list[str]] = {}
-    for operation in read_service(service, problems):
+    for operation in read_service(declared, problems):
         found: list[str] = []
         if plan := make_plan(runtime, operation, found):
             members[operation.name] = _Method(runtime, plan)

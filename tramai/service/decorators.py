@@ -1,5 +1,6 @@
 """`@ai_service` and `@operation`. They only take notes: `create` does the checking."""
 
+import contextlib
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -68,7 +69,8 @@ def operation(prompt: Any = None, **settings: Any) -> Any:
         return operation()(prompt)
 
     def mark(method: Any) -> Any:
-        method._tramai_operation = OperationNote(prompt, settings)
+        with contextlib.suppress(AttributeError):  # a property, which `create` reports
+            method._tramai_operation = OperationNote(prompt, settings)
         return method
 
     return mark

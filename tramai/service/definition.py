@@ -3,13 +3,14 @@
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol
+from typing import Any, Generic, Protocol, get_origin
 
 from tramai.core.checks import suggest
 from tramai.core.errors import ConfigurationError
 from tramai.core.hints import local_names, type_hints
 from tramai.core.memory import is_conversation_id
 from tramai.service.decorators import OperationNote, ServiceNote, operation_note, service_note
+from tramai.service.generics import filled, type_arguments
 from tramai.service.prompt import Prompt
 from tramai.service.returns import Returns, read_returns
 from tramai.service.settings import SETTING_CHECKS, Settings, sift
@@ -30,8 +31,9 @@ class Operation:
     local_names: Mapping[str, Any]
 
 
-def read_service(service: type, problems: list[str]) -> list[Operation]:
-    """The operations of `service`. A wrong part is replaced, so that the rest can still be checked."""
+def read_service(declared: Any, problems: list[str]) -> list[Operation]:
+    """The operations of a service. A wrong part is replaced, so that the rest can still be checked."""
+    service, types = get_origin(declared) or declared, type_arguments(declared)
     name = service.__name__
     if not getattr(service, "_is_protocol", False):
         problems.append(f"{name} is not a Protocol. Declare it as `class {name}(Protocol)`.")
@@ -52,7 +54,15 @@ def read_service(service: type, problems: list[str]) -> list[Operation]:
         else:
             names = {**local_names(owner), **(service_note(owner) or note).local_names, **vars(owner)}
             names = {key: value for key, value in names.items() if operation_note(value) is None}
-            operations.append(_operation(name, method, member, marked, system, settings, names, found))
+            names |= {each.__name__: each for each in vars(owner).get("__type_params__", ())}
+            # A decorator's plain wrapper does not make an `async def` blocking.
+            inner = inspect.unwrap(member, stop=inspect.iscoroutinefunction)
+            function = inner if inspect.iscoroutinefunction(inner) else member
+            operations.append(
+                _operation(
+                    name, method, function, marked, system, settings, names, types.get(owner, {}), found
+                )
+            )
         problems += [f"{method}: {problem}" for problem in found]
     if not operations and not problems:
         problems.append(f"{name} has no operations. Add a method with @operation above it.")
@@ -65,9 +75,7 @@ def _members(service: type) -> Iterator[tuple[str, Any, type]]:
         if owner in (object, Protocol, Generic):
             continue
         for name, member in vars(owner).items():
-            is_method = inspect.isfunction(member) or isinstance(
-                member, property | staticmethod | classmethod
-            )
+            is_method = hasattr(type(member), "__get__") or operation_note(member) is not None
             is_pythons = name.startswith("__") and name != "__call__"
             if is_method and not is_pythons and name not in seen:
                 seen.add(name)
@@ -82,11 +90,12 @@ def _operation(
     system: Template | None,
     service_settings: Mapping[str, Any],
     names: Mapping[str, Any],
+    types: Mapping[Any, Any],
     problems: list[str],
 ) -> Operation:
     settings, wrong = sift(note.settings, SETTING_CHECKS)
     problems += wrong
-    signature, returns = _signature(function, names, problems)
+    signature, returns = _signature(function, names, types, problems)
     parameters = list(signature.parameters.values())[1:]
     conversations = [each.name for each in parameters if is_conversation_id(each.annotation)]
     if len(conversations) > 1:
@@ -111,7 +120,7 @@ def _operation(
 
 
 def _signature(
-    function: Callable[..., Any], names: Mapping[str, Any], problems: list[str]
+    function: Callable[..., Any], names: Mapping[str, Any], types: Mapping[Any, Any], problems: list[str]
 ) -> tuple[inspect.Signature, Returns]:
     signature = inspect.signature(function)
     if next(iter(signature.parameters), None) != "self":
@@ -122,6 +131,7 @@ def _signature(
         signature = signature.replace(parameters=parameters)
         if "return" not in hints:
             raise ConfigurationError("It has no return type. Add one, such as `-> str`.")
+        hints["return"] = filled(hints["return"], types)
         is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
         returns = read_returns(hints["return"], is_async=is_async)
     except ConfigurationError as error:
