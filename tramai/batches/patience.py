@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tramai.core.errors import DeadlineExceededError, ProviderError
+from tramai.core.errors import DeadlineExceededError, ProviderError, TramaiError
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.5, 15.0
 _SUSPECT_TRIES = 4
@@ -35,7 +35,8 @@ class Patience:
     def wait(self, tries: Tries, error: Exception, now: float, random: float) -> float | None:
         """How long until the item is tried again, or `None` to report `error`."""
         failure = _outage(error)
-        if failure is None:
+        report = error.report if isinstance(error, TramaiError) else None
+        if failure is None or (report is not None and report.tool_calls):  # its tools must not run twice
             return None
         tries.count += 1
         tries.since = now if tries.since is None else tries.since

@@ -10,7 +10,6 @@ from typing import Any, Literal
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
-from tramai.core.errors import StructuredOutputError
 from tramai.core.messages import Message
 from tramai.core.provider import SchemaMode
 from tramai.core.threads import call_plugin
@@ -38,16 +37,16 @@ def _entries() -> TypeAdapter[_Entry]:
 async def cached_answer(call: Call, messages: list[Message]) -> Any:
     key = _key(call, messages)
     (entry, value), led = await share(call, (key, call.options.allowances), partial(_produce, key, messages))
+    if not led:
+        try:
+            value = _read(call, entry)  # an object of its own, as callers may change theirs
+        except ValueError:  # its type has the same schema, but other validators
+            entry, value = await _produce(key, messages, call)
     call.tally.route, call.tally.finish_reason = entry.route, "stop"
     if not call.tally.attempts:
         call.tally.cached = True
         call.event("cache.hit", route=entry.route, shared=not led)
-    if led:
-        return value
-    try:
-        return _read(call, entry)  # an object of its own, as callers may change theirs
-    except ValueError as error:
-        raise StructuredOutputError(entry.text, 1, reason=str(error)) from error
+    return value
 
 
 async def _produce(key: str, messages: list[Message], call: Call) -> tuple[_Entry, Any]:
@@ -101,4 +100,5 @@ def _described(message: Message) -> object:
     files = [
         (a.url, a.media_type, a.name, hashlib.sha256(a.data or b"").hexdigest()) for a in message.attachments
     ]
-    return message.role, message.content, message.tool_calls, message.tool_call_id, files
+    text = hashlib.sha256(message.content.encode(errors="surrogatepass")).hexdigest()
+    return message.role, text, message.tool_calls, message.tool_call_id, files

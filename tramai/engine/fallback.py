@@ -10,12 +10,14 @@ from tramai.engine.visit import Visit
 
 async def ask(call: Call, messages: Sequence[Message]) -> Message:
     errors: list[ProviderError] = []
+    attempts = call.tally.attempts
     for position in range(len(call.plan.routes)):
         outcome = await Visit(call, position, messages).run()
         if isinstance(outcome, Message):
             return outcome
         errors.append(outcome)
-    if not all(isinstance(error, CircuitOpenError) for error in errors):
+    # A provider that calls another engine can raise a CircuitOpenError of its own.
+    if call.tally.attempts > attempts or not all(isinstance(error, CircuitOpenError) for error in errors):
         raise RoutesExhaustedError(errors) from errors[-1]
     breaker = call.runtime.breaker
     if breaker is not None and not breaker.fail_fast:

@@ -31,7 +31,11 @@ class _Worker:
 
     def _serve(self) -> None:
         try:
-            self.loop.run_forever()
+            while True:
+                # asyncio lets these out of any task. Its caller gets them too, and others need the loop.
+                with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                    self.loop.run_forever()
+                    break
             if tasks := asyncio.all_tasks(self.loop):
                 for task in tasks:
                     task.cancel()

@@ -1,6 +1,7 @@
 """All that one engine's calls share."""
 
 import asyncio
+import contextlib
 import random
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
@@ -59,9 +60,14 @@ class Runtime:
 
     async def aclose(self) -> None:
         loop = asyncio.get_running_loop()
-        mine = [task for task in list(self.tasks) if task.get_loop() is loop]
-        for task in mine:
-            task.cancel()
+        mine = []
+        for task in list(self.tasks):
+            if task.get_loop() is loop:
+                mine.append(task)
+                task.cancel()
+            else:
+                with contextlib.suppress(RuntimeError):  # its loop has closed
+                    task.get_loop().call_soon_threadsafe(task.cancel)
         if mine:
             await asyncio.wait(mine)
         for source in self.toolbox.sources.values():

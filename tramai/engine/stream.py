@@ -81,7 +81,7 @@ class Stream(AsyncIterator[T_co]):
         if self._task is None:
             self._task, self._pid = self._call.runtime.spawn(path.run(self._call)), os.getpid()
             self._task.add_done_callback(handoff.announce)
-        elif handoff.arrived is not None or self._task.get_loop() is not loop:
+        elif handoff.arrived is not None or not (self._task.get_loop() is loop or self._task.done()):
             raise ConfigurationError("A stream is read by one task at a time, on the loop where it began.")
         if not self._task.done():
             if handoff.wanted is not None and not handoff.wanted.done():

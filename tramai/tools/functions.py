@@ -88,6 +88,8 @@ def _unwrapped(function: Any) -> tuple[Any, set[str], Traits]:
 
 
 def _parameters(function: Callable[..., Any], inner: Any, names: Mapping[str, Any]) -> list[_Parameter]:
+    if not hasattr(inner, "__code__"):  # such as functools.cache or staticmethod
+        inner = inspect.unwrap(inner)
     annotated = inner if hasattr(inner, "__code__") or inspect.isbuiltin(inner) else inner.__call__
     hints = type_hints(annotated, names)
     returned = get_origin(hints.get("return"))
