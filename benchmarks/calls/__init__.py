@@ -1,0 +1,1 @@
+"""What a call costs its client: tramai beside its peers."""
