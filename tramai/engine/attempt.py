@@ -55,6 +55,8 @@ class Attempt:
             await spend.reserve()
             async with route.host.slots():
                 # The waits for an allowance and a slot can be long, and the route may have changed.
+                if route.health.shared:
+                    await route.health.recheck(call.event)
                 await self._gate.wait()
                 if route.host.pace is not None:
                     await self._take_turn(route.host.pace, spend.expected_tokens())
@@ -76,6 +78,8 @@ class Attempt:
         while True:
             self._ticket = os.urandom(12).hex()
             await pace.take(self._ticket, tokens, self._call.event)
+            if self._route.health.shared:
+                await self._route.health.recheck(self._call.event)
             if not await self._gate.wait():
                 return
             # Held after its turn came. All who were held would go at once, so they line up again.

@@ -1,5 +1,6 @@
 """The budget step: what one attempt may spend, and what it did."""
 
+from asyncio import CancelledError
 from dataclasses import replace
 
 from tramai.core.errors import (
@@ -46,6 +47,11 @@ class Spend:
         if call.options.allowances:
             claim = self._claim(expected, output)
             for pool in call.options.allowances:
+                if self._held and self._held[-1][0]._order == pool._order:
+                    raise ConfigurationError(
+                        f"{self._held[-1][0]!r} and {pool!r} are nested, and would charge one count twice. "
+                        "Give them different names, or use one with both limits."
+                    )
                 claim, receipt = await pool._reserve(claim)
                 self._held.append((pool, receipt))
             if claim.output_tokens < output:
@@ -95,9 +101,15 @@ class Spend:
             soft = call.runtime.budget.soft_per_operation if call.runtime.budget else None
             if soft is not None and self._used_before <= soft < call.tally.usage.total_tokens:
                 call.event("token_budget.soft_limit_exceeded", limit=soft, used=call.tally.usage.total_tokens)
+        cancelled = None
         for pool, receipt in self._held:
             cost = self._route.tariff.cost(usage) if usage and pool._limits_cost else None
-            await pool._settle(receipt, usage.total_tokens if usage else 0, cost or 0.0)
+            try:
+                await pool._settle(receipt, usage.total_tokens if usage else 0, cost or 0.0)
+            except CancelledError as error:  # the other pools must still be settled
+                cancelled = error
+        if cancelled is not None:
+            raise cancelled
 
     def check(self, *, cut: bool) -> None:
         """Raise if the reply passed a hard limit, or was cut by one."""

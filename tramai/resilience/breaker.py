@@ -49,6 +49,11 @@ class Circuit:
     def free_probe(self) -> None:
         self._probed_by = None
 
+    def adopt(self, failures: int, open_until: float | None) -> None:
+        """Take the state that other processes agree on."""
+        with STATE_LOCK:
+            self._failures, self.open_until = failures, open_until
+
     def succeeded(self) -> bool:
         """True if this closed the circuit."""
         if not self._failures and self.open_until is None:

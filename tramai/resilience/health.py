@@ -12,6 +12,8 @@ Tell = Callable[..., None]
 class Health:
     """The engine reads `circuit` and `hold` directly, and changes them only through these methods."""
 
+    shared = False  # whether other processes change them too
+
     def __init__(self, policy: CircuitBreaker | None, clock: Callable[[], float]) -> None:
         self.circuit = Circuit(policy)
         self.hold = Hold()
@@ -19,6 +21,9 @@ class Health:
 
     async def refresh(self, tell: Tell) -> None:
         """Bring `circuit` and `hold` up to date before an attempt. In one process they always are."""
+
+    async def recheck(self, tell: Tell) -> None:
+        """As `refresh`, after a step that may have waited. Called only if `shared`."""
 
     async def take_probe(self, tell: Tell) -> bool:
         """Ask for the probe of a circuit that is due one. After a no, the circuit is open or closed."""

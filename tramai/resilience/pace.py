@@ -34,6 +34,11 @@ class Pace:
 
     async def correct(self, ticket: str, tokens: int | None, tell: Tell) -> None:
         """Replace a request's estimate with what it used, or with `None` forget one that was never sent."""
+        self._recount(ticket, tokens)
+        if (freed := self._freed) is not None:
+            wake(freed)
+
+    def _recount(self, ticket: str, tokens: int | None) -> None:
         with STATE_LOCK:
             if (entry := self._recent.get(ticket)) is not None:
                 self._recent_tokens += (tokens or 0) - entry[1]
@@ -41,8 +46,6 @@ class Pace:
                     del self._recent[ticket]
                 else:
                     self._recent[ticket] = (entry[0], tokens)
-            if self._freed is not None:
-                wake(self._freed)
 
     async def _enter(self, ticket: str, tokens: int, tell: Tell) -> float:
         """Count the request and give 0, or give the seconds until it is worth asking again."""

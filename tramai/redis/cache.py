@@ -1,0 +1,30 @@
+"""A response cache in Redis."""
+
+from tramai.core.checks import check_number
+from tramai.redis.link import LONGEST, PRELUDE, Store
+
+_GET = PRELUDE + "return {redis.call('HGET', KEYS[1], 'value') or nil}"
+_PUT = f"""{PRELUDE}
+set('value', ARGV[1])
+if ARGV[2] then expire(KEYS[1], ARGV[2]) else redis.call('PERSIST', KEYS[1]) end
+return {{}}
+"""
+
+
+class RedisResponseCache(Store):
+    """Answers that every process with the same Redis and `prefix` can reuse.
+
+    `url_or_client` is a URL or a redis-py client: plain or asyncio, standalone, Sentinel or Cluster.
+    """
+
+    def __init__(self, url_or_client: object, *, prefix: str = "tramai") -> None:
+        super().__init__(url_or_client, prefix, "response cache")
+
+    async def get(self, key: str) -> bytes | None:
+        found = await self._link.run_if_up(_GET, [self._keys(key, "cache")])
+        return found[0] if found else None
+
+    async def put(self, key: str, value: bytes, ttl: float | None) -> None:
+        check_number("ttl", ttl, zero=True, optional=True)
+        expiry = () if ttl is None else (min(ttl, LONGEST),)
+        await self._link.run_if_up(_PUT, [self._keys(key, "cache")], value, *expiry)
