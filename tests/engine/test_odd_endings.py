@@ -6,9 +6,10 @@ from typing import Annotated, Protocol
 import pytest
 from pydantic import AfterValidator
 
-from tests.support.services import Desk, collect
+from tests.support.services import Desk, Recorder, collect
 from tramai import (
     CircuitOpenError,
+    ConfigurationError,
     ModelResponse,
     ProviderError,
     RoutesExhaustedError,
@@ -104,3 +105,39 @@ async def test_a_batch_does_not_repeat_a_call_that_ran_a_tool():
     [outcome] = await collect(batch(desk.ask, ["Hi"]))
     assert isinstance(outcome.error, RoutesExhaustedError)
     assert ran == [1]
+
+
+def test_a_batch_stops_when_its_engine_closes():
+    with TramaiEngine(FakeProvider(lambda _: "Yes")) as engine:
+        outcomes = iter(batch(engine.create(Desk).say, ["Hi"] * 100, concurrency=2))
+        next(outcomes)
+    with pytest.raises(ConfigurationError, match="engine is closed"):
+        list(outcomes)
+
+
+async def test_a_stream_can_be_closed_from_another_loop():
+    async with TramaiEngine(FakeProvider(["a b c"])) as engine:
+        stream = engine.create(Desk).stream("Hi")
+        await anext(stream)
+        await asyncio.to_thread(engine.run_blocking, stream.aclose())
+        assert await collect(stream) == []
+
+
+def test_an_observers_class_is_not_taken_for_an_observer():
+    with pytest.raises(ConfigurationError, match="list of instances"):
+        TramaiEngine(FakeProvider(), observers=[Recorder])
+
+
+@pytest.mark.parametrize("reply", [ModelResponse("Half", finish_reason="max_tokens"), ModelResponse(None)])
+async def test_a_providers_malformed_response_is_no_answer(reply):
+    with pytest.raises(ConfigurationError, match="finish_reason"):
+        await TramaiEngine(FakeProvider([reply])).create(Desk).ask("Hi")
+
+
+async def test_text_that_came_only_with_the_response_is_streamed_too():
+    class Lagging(FakeProvider):
+        async def stream(self, request):
+            yield "One"
+            yield ModelResponse("One two")
+
+    assert await collect(TramaiEngine(Lagging()).create(Desk).stream("Hi")) == ["One", " two"]

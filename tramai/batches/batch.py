@@ -20,7 +20,7 @@ class Batch(Generic[Item, Value]):
     def __init__(
         self, method: Callable[[Item], Any], items: Any, concurrency: int, progress: bool, patience: float
     ) -> None:
-        self._method, self._thread = awaitable_form(method)
+        self._method, self._runtime = awaitable_form(method)
         self._items, self._concurrency, self._shows_progress = items, concurrency, progress
         self._patience = Patience(patience, concurrency)
         self._context = contextvars.copy_context()  # options are those of this moment, as for any call
@@ -36,24 +36,29 @@ class Batch(Generic[Item, Value]):
         source = aiter(items) if isinstance(items, AsyncIterable) else iter(items)
         return Job(self._method, source, self._concurrency, self._patience, self._context, progress)
 
+    def _read(self, job: Job) -> list[Any]:
+        if self._runtime is not None:
+            self._runtime.check_open()
+        return job.read()
+
     async def __aiter__(self) -> AsyncIterator[BatchOutcome[Item, Value]]:
         job = self._job()
         try:
-            while outcomes := await job.step(job.read()):
+            while outcomes := await job.step(self._read(job)):
                 for outcome in outcomes:
                     yield outcome
         finally:
             await job.aclose()
 
     def __iter__(self) -> Iterator[BatchOutcome[Item, Value]]:
-        job, thread = self._job(), self._thread or LoopThread()
+        job, thread = self._job(), self._runtime.thread if self._runtime else LoopThread()
         try:
-            while outcomes := thread.run(job.step(job.read())):
+            while outcomes := thread.run(job.step(self._read(job))):
                 yield from outcomes
         finally:
             if thread.is_running:
                 thread.run(job.aclose())
-            if thread is not self._thread:
+            if self._runtime is None:
                 thread.stop()
 
 

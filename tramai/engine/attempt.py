@@ -4,9 +4,10 @@ import os
 from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import replace
+from typing import get_args
 
 from tramai.core.errors import ConfigurationError, ProviderError, RefusalError, TruncatedOutputError
-from tramai.core.messages import Message, ModelRequest, ModelResponse
+from tramai.core.messages import FinishReason, Message, ModelRequest, ModelResponse
 from tramai.engine import logs
 from tramai.engine.call import Call
 from tramai.engine.gate import Gate
@@ -16,6 +17,8 @@ from tramai.engine.silence import Silence
 from tramai.engine.sinks import Sink
 from tramai.engine.spend import Spend
 from tramai.resilience.pace import Pace
+
+_FINISH_REASONS = get_args(FinishReason)
 
 
 class Attempt:
@@ -150,14 +153,21 @@ class Attempt:
             silence.pause()
             if hasattr(source, "aclose"):
                 await source.aclose()
-        if not self._text and self.response.content:
-            yield self.response.content
+        given, whole = "".join(self._text), self.response.content
+        if len(whole) > len(given) and whole.startswith(given):
+            yield whole[len(given) :]
         yield self.response
 
     def _accept(self, response: object) -> ModelResponse:
         if not isinstance(response, ModelResponse):
             raise ConfigurationError(
                 f"The provider of {self._route.name} must give a ModelResponse, not {type(response)}."
+            )
+        if not isinstance(response.content, str) or response.finish_reason not in _FINISH_REASONS:
+            # A vendor's own word for a cut-off reply must not pass for "stop".
+            raise ConfigurationError(
+                f"The provider of {self._route.name} must give text as content, and one of {_FINISH_REASONS} "
+                f"as finish_reason. It gave {type(response.content).__name__} and {response.finish_reason!r}."
             )
         if self._call.runtime.interceptors.all:
             response = replace(response, route=self._route.name)

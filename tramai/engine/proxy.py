@@ -9,7 +9,6 @@ from tramai.core.checks import mistakes
 from tramai.core.errors import ConfigurationError
 from tramai.engine import path
 from tramai.engine.call import Call
-from tramai.engine.loop_thread import LoopThread
 from tramai.engine.plan import NEEDS_MEMORY, Plan, make_plan, with_overrides
 from tramai.engine.runtime import Runtime
 from tramai.engine.stream import BlockingStream, Stream
@@ -112,8 +111,8 @@ def create_proxy(runtime: Runtime, service: Callable[..., T]) -> T:
     return cast(T, type(service.__name__, (_Proxy, service), members)(NO_OPTIONS))
 
 
-def awaitable_form(function: Any) -> tuple[Callable[[Any], Any], LoopThread | None]:
-    """A service's method as one to await, even if it is declared blocking, and its engine's loop."""
+def awaitable_form(function: Any) -> tuple[Callable[[Any], Any], Runtime | None]:
+    """A service's method as one to await, even if it is declared blocking, and its engine's runtime."""
     method = getattr(function, "__func__", None)
     if not isinstance(method, _Method):
         return function, None
@@ -123,7 +122,7 @@ def awaitable_form(function: Any) -> tuple[Callable[[Any], Any], LoopThread | No
     async def call(item: Any) -> Any:
         return await path.run(method.begin(function.__self__, (item,), {}))
 
-    return call, method._runtime.thread
+    return call, method._runtime
 
 
 def with_options(service: T, /, **options: Unpack[OptionKeywords]) -> T:

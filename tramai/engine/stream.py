@@ -110,7 +110,9 @@ class Stream(AsyncIterator[T_co]):
         """Stop the call and free its connection. A turn that was not finished is not stored."""
         self._ended, self._error = True, None
         self._handoff.items.clear()
-        if self._task is not None and self._task.cancel():
+        if self._task is None or self._task.get_loop() is not asyncio.get_running_loop():
+            self._cancel_from_afar()
+        elif self._task.cancel():
             await asyncio.wait([self._task])
 
     async def __aenter__(self) -> Self:
@@ -120,6 +122,9 @@ class Stream(AsyncIterator[T_co]):
         await self.aclose()
 
     def __del__(self) -> None:
+        self._cancel_from_afar()
+
+    def _cancel_from_afar(self) -> None:
         task = getattr(self, "_task", None)
         if task is not None and not task.done() and self._pid == os.getpid():
             with contextlib.suppress(RuntimeError):  # its loop has closed

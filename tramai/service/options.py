@@ -1,5 +1,6 @@
 """Options that a caller sets around calls."""
 
+import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -21,10 +22,18 @@ class OptionKeywords(SettingKeywords, total=False):
 
 
 def _is_observers(value: object) -> bool:
-    return isinstance(value, list | tuple) and all(hasattr(each, "on_call_started") for each in value)
+    return isinstance(value, list | tuple) and all(
+        hasattr(each, "on_call_started") and not _is_unbound(each) for each in value
+    )
 
 
-check_observers = expect("a list of objects with on_call_started(context)", _is_observers)
+def _is_unbound(observer: Any) -> bool:
+    return isinstance(observer, type) and inspect.isfunction(
+        inspect.getattr_static(observer, "on_call_started")
+    )
+
+
+check_observers = expect("a list of instances with on_call_started(context)", _is_observers)
 
 _CHECKS = {
     **SETTING_CHECKS,
