@@ -18,7 +18,7 @@ LONGEST = 10**12  # seconds; Redis refuses a much longer expiry
 
 _PATIENCE = 1.0  # seconds of silence until Redis counts as down
 _TICK = 0.1
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 5.0
+_PAUSE = 0.5  # seconds from a failure to the next check
 
 # Starts every script. KEYS[1] is a hash with the format's version, and `now` is Redis's time in seconds.
 # Fractions are returned as `exact` text, since Redis cuts a Lua number to an integer.
@@ -44,18 +44,16 @@ class Link:
         self.server = Server(url_or_client, purpose=purpose)
         self._replies = 0
         self._outage: str | None = None
-        self._retry_at = 0.0
+        self._check_at = 0.0
 
     async def run(
         self, script: str, keys: Sequence[str], *arguments: Argument, patience: float = _PATIENCE
     ) -> list[Any]:
         """The script's reply, or a `StoreError`, after which the script may still have run."""
-        began = time.monotonic()
         try:
-            reply = await self._reply(spawn(self.server.script(script, keys, arguments)), patience)
+            reply = await self._reply(spawn(self.server.script(script, keys, arguments)), keys, patience)
         except StoreError as error:
-            now = time.monotonic()  # the longer it took to fail, the longer until it is worth trying again
-            self._retry_at = now + min(max(10 * (now - began), _SHORTEST_PAUSE), _LONGEST_PAUSE)
+            self._check_at = time.monotonic() + _PAUSE
             if self._outage is None:
                 _log.warning("%s", error)
             self._outage = str(error)
@@ -66,12 +64,11 @@ class Link:
         return reply
 
     async def run_if_up(self, script: str, keys: Sequence[str], *arguments: Argument) -> list[Any]:
-        """As `run`, but in an outage only one caller now and then tries, and the rest fail at once."""
-        with STATE_LOCK:
-            if self._outage is not None:
-                if (now := time.monotonic()) < self._retry_at:
-                    raise StoreError(self._outage)
-                self._retry_at = now + _PATIENCE
+        """As `run`, but fails at once in an outage. Now and then a caller waits a tick for a check."""
+        if self._outage is not None and (check := self._check(keys)) is not None:
+            await asyncio.wait([check], timeout=_TICK)
+        if (outage := self._outage) is not None:
+            raise StoreError(outage)
         return await self.run(script, keys, *arguments)
 
     async def share(
@@ -84,7 +81,15 @@ class Link:
             tell("shared_state.failed", operation=operation, error=str(error))
             return None
 
-    async def _reply(self, task: asyncio.Task[Any], patience: float) -> Any:
+    def _check(self, keys: Sequence[str]) -> asyncio.Task[Any] | None:
+        """Find out in the background whether Redis answers, unless that was just done."""
+        with STATE_LOCK:
+            if (now := time.monotonic()) < self._check_at:
+                return None
+            self._check_at = now + _PATIENCE + _PAUSE
+        return spawn(self.run("return {}", keys))
+
+    async def _reply(self, task: asyncio.Task[Any], keys: Sequence[str], patience: float) -> Any:
         """Counts ticks without any reply, so that a blocked loop or a long queue is not an outage."""
         ticks, silent = round(patience / _TICK), 0
         try:
@@ -97,6 +102,10 @@ class Link:
                 if silent >= ticks:
                     break
             raise self.server.error("it does not answer")
+        except asyncio.CancelledError:
+            if silent:  # else calls with short deadlines would never find out, and would all fail
+                self._check(keys)
+            raise
         finally:
             task.cancel()
 
