@@ -90,3 +90,10 @@ async def test_a_registry_resolves_aliases_prefixes_and_extra_fields():
 async def test_a_single_provider_gets_every_model_name_as_written():
     desk = TramaiEngine(FakeProvider(model_name), model="anthropic:claude-sonnet-5-6").create(Desk)
     assert await with_options(desk, provider="spare").ask("Hi") == "anthropic:claude-sonnet-5-6"
+
+
+def test_call_options_is_no_decorator_that_would_drop_a_namespace():
+    async def handler(): ...
+
+    with pytest.raises(TypeError, match="not callable"):
+        call_options(namespace="acme")(handler)

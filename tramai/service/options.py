@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, Token
 from dataclasses import dataclass, field
 from typing import Any, Unpack
 
@@ -99,8 +99,20 @@ def applied(options: Options) -> Iterator[None]:
         CURRENT.reset(token)
 
 
-@contextmanager
-def call_options(**options: Unpack[OptionKeywords]) -> Iterator[None]:
+class _Block:
+    """No `contextmanager`: that is a decorator too, and over an `async def` it would apply nothing."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._tokens: list[Token[Options]] = []
+
+    def __enter__(self) -> None:
+        self._tokens.append(CURRENT.set(CURRENT.get().under(self._options)))
+
+    def __exit__(self, *_: object) -> None:
+        CURRENT.reset(self._tokens.pop())
+
+
+def call_options(**options: Unpack[OptionKeywords]) -> _Block:
     """Apply `options` to the methods called inside the block, in this thread or task. Blocks nest."""
-    with applied(CURRENT.get().under(Options.of(options))):
-        yield
+    return _Block(Options.of(options))
