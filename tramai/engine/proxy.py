@@ -76,7 +76,8 @@ class _Method:
                 )
             if runtime.memory is None:
                 raise ConfigurationError(NEEDS_MEMORY)
-        return Call(runtime, plan, options, operation.prompt.messages(arguments), conversation)
+        prompt = operation.prompt.messages(arguments, options.values.get("instructions"))
+        return Call(runtime, plan, options, prompt, conversation)
 
     def _bind(self, proxy: _Proxy, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         try:

@@ -16,6 +16,7 @@ from tramai.service.settings import SETTING_CHECKS, SettingKeywords, expect, opt
 class OptionKeywords(SettingKeywords, total=False):
     namespace: str | None
     conversation_id: str | None
+    instructions: str | None
     allowance: Pool | None
     metadata: Mapping[str, Any]
     observers: Sequence[Observer]
@@ -39,6 +40,7 @@ _CHECKS = {
     **SETTING_CHECKS,
     "namespace": optional_text,
     "conversation_id": optional_text,
+    "instructions": optional_text,
     "allowance": expect("an Allowance", lambda value: value is None or isinstance(value, Pool)),
     "metadata": expect("a dictionary", lambda value: isinstance(value, Mapping)),
     "observers": check_observers,

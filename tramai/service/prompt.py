@@ -16,7 +16,7 @@ class Prompt:
         self._parameters = parameters
         self._used = user.names | (system.names if system else frozenset())
 
-    def messages(self, arguments: Mapping[str, Any]) -> list[Message]:
+    def messages(self, arguments: Mapping[str, Any], instructions: str | None) -> list[Message]:
         opening = self._user.render(arguments)
         parts = [opening] if opening else []
         attachments: tuple[Attachment, ...] = ()
@@ -28,4 +28,6 @@ class Prompt:
                 parts.append(f"{name}:\n{as_text(value)}")
         user = Message("user", "\n\n".join(parts), attachments=attachments)
         system = self._system.render(arguments) if self._system else ""
+        if instructions:
+            system = f"{system}\n\n{instructions}" if system else instructions
         return [Message("system", system), user] if system else [user]

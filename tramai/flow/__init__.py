@@ -1,0 +1,41 @@
+"""Typed graphs of stages that loop, fork, pause and survive a crash."""
+
+from tramai.flow.context import StageContext
+from tramai.flow.events import Event
+from tramai.flow.flow import Flow
+from tramai.flow.journal import Journal
+from tramai.flow.nodes import END, START, Skill
+from tramai.flow.results import (
+    Cancelled,
+    Completed,
+    Failed,
+    Failure,
+    Paused,
+    PauseRequest,
+    Reject,
+    RunBusyError,
+    RunError,
+    RunResult,
+)
+from tramai.flow.runner import FlowRunner
+
+__all__ = [
+    "END",
+    "START",
+    "Cancelled",
+    "Completed",
+    "Event",
+    "Failed",
+    "Failure",
+    "Flow",
+    "FlowRunner",
+    "Journal",
+    "PauseRequest",
+    "Paused",
+    "Reject",
+    "RunBusyError",
+    "RunError",
+    "RunResult",
+    "Skill",
+    "StageContext",
+]

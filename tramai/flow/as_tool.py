@@ -1,0 +1,26 @@
+"""A flow that a model can call."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from tramai.flow.flow import Flow
+from tramai.flow.results import Completed, Failed, Paused, RunResult
+from tramai.tools.definition import ToolContext, ToolError, tool
+
+
+def flow_tool(
+    run: Callable[..., Awaitable[RunResult[Any]]], flow: Flow[Any, Any], name: str, description: str
+) -> Callable[..., Any]:
+    async def call(input: Any, context: ToolContext) -> Any:
+        result = await run(flow, input, run_id=f"{context.call_id}-{context.tool_call_id}"[:200])
+        if isinstance(result, Completed):
+            return result.output
+        if isinstance(result, Paused):
+            return f"The run {result.run_id} has begun, and waits for a person. It has no result yet."
+        # A failure's message may hold an exception's text, which is not for the model.
+        raise ToolError(
+            f"The flow failed: {result.failure.code}." if isinstance(result, Failed) else "It was cancelled."
+        )
+
+    call.__annotations__["input"], call.__doc__ = flow._graph().input.type, description
+    return tool(name=name)(call)

@@ -1,0 +1,59 @@
+"""What happens in a run. The same events are its checkpoint, its recording and its live feed.
+
+run.started     flow, version, fingerprint, graph, spec, input, session, session_id, recording
+run.resumed     force
+run.completed   output, notes
+run.failed      failure, notes
+run.paused      requests (step ids), notes
+run.cancelled   reason, notes
+step.started    input (from "replay")
+step.completed  output, changed and removed (session keys), notes (of a sub-flow), attempts, usage, cost
+step.failed     failure, attempts, usage, cost; at "forensic", output and traceback
+step.retried    attempt, failure (recorded from "replay"); at "forensic", output and traceback
+step.stopped    usage, cost: the step was cancelled
+step.paused     value
+step.answered   output
+route.taken     route (its position among its source's), to, join, handles (a failure's code)
+message         text, from a stage to the user
+model.called    (from "replay") attempt, service, method, route, messages, reply, tools, usage, cost,
+                duration, cached, error; at "forensic", failures
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from pydantic_core import to_json
+
+VERSION = 1
+
+Recording = Literal["off", "events", "replay", "forensic"]
+RECORDINGS = ("off", "events", "replay", "forensic")
+DETAILED = ("replay", "forensic")
+
+STATUS_AFTER = {
+    "run.started": "running",
+    "run.resumed": "running",
+    "run.completed": "completed",
+    "run.failed": "failed",
+    "run.paused": "paused",
+    "run.cancelled": "cancelled",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """`time` is in seconds since 1970. Inside a sub-flow, `stage` is a path such as "legal/check"."""
+
+    kind: str
+    time: float
+    step_id: str | None = None
+    stage: str | None = None
+    data: dict[str, Any] = field(default_factory=dict)
+
+
+def is_recorded(event: Event, recording: str) -> bool:
+    return recording != "off" and (event.kind != "step.retried" or recording in DETAILED)
+
+
+def encode(event: Event) -> bytes:
+    return to_json(event)

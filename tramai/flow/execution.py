@@ -1,0 +1,83 @@
+"""One stretch of a run in this process, from its start or a resume until it ends or pauses."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from tramai.core.memory import scoped
+from tramai.core.threads import call_plugin, stop
+from tramai.flow.events import Event, is_recorded
+from tramai.flow.graph import Graph
+from tramai.flow.history import History
+from tramai.flow.performer import Performer
+from tramai.flow.scheduler import Scheduler
+from tramai.flow.sessions import SessionStore
+from tramai.flow.step import Step
+from tramai.flow.stores.base import Lease, RunKey
+
+
+class Execution:
+    """The scheduler's backend: steps run here, and events go to the journal and the listener."""
+
+    def __init__(
+        self, graph: Graph, key: RunKey, lease: Lease, history: History, services: Mapping[type, Any]
+    ) -> None:
+        self._graph, self._key, self._lease, self._history, self._services = (
+            graph,
+            key,
+            lease,
+            history,
+            services,
+        )
+
+    def now(self) -> float:
+        return time.time()
+
+    async def perform(self, step: Step) -> Event:
+        return await Performer(self._graph, step, self._services, self._history.add).run()
+
+    async def commit(self) -> None:
+        await self._lease.commit()
+
+    async def run(
+        self, first: Sequence[Event], sessions: SessionStore, show: Callable[[Event], None]
+    ) -> None:
+        history, lease = self._history, self._lease
+
+        def keep(event: Event) -> None:
+            if is_recorded(event, history.opening.data["recording"]):
+                lease.add(event)
+            if event is not history.ending:
+                show(event)
+
+        history.on_event = keep
+        for event in first:
+            history.add(event)
+        await lease.commit()
+        scheduler = Scheduler(
+            self._graph, self._key.run_id, history, self, force=first[0].data.get("force", False)
+        )
+        ending = await self._schedule(scheduler)
+        session_id = history.opening.data["session_id"]
+        if ending.kind == "run.completed" and session_id is not None and scheduler.root.touched:
+            await lease.commit()
+            await call_plugin(
+                sessions.save, scoped(self._key.namespace, session_id), *scheduler.root.writes()
+            )
+        history.add(ending)
+        await lease.commit()
+        await lease.release()
+        show(ending)  # only now, so that a listener can answer a pause at once
+
+    async def _schedule(self, scheduler: Scheduler) -> Event:
+        lease, task = self._lease, asyncio.create_task(scheduler.run())
+        try:
+            await asyncio.wait([task, lease.interrupted], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            await stop(task)
+        if not task.cancelled():
+            return task.result()
+        if lease.error is not None:
+            raise lease.error
+        return scheduler.ending("run.cancelled", reason=lease.cancel_reason)

@@ -1,0 +1,177 @@
+"""`Flow`: declares stages and routes. Nothing is checked until `check`, which lists every mistake."""
+
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from typing import Any, Concatenate, Generic, Literal, Protocol, TypedDict, TypeVar, Unpack, overload
+
+from typing_extensions import TypeForm
+from typing_extensions import TypeVar as DefaultTypeVar
+
+from tramai.core.checks import suggest
+from tramai.core.errors import ConfigurationError
+from tramai.flow.build import build_graph
+from tramai.flow.graph import Graph
+from tramai.flow.nodes import (
+    DeclaredRoute,
+    Node,
+    Parameters,
+    Pause,
+    Place,
+    Scope,
+    Skill,
+    Stage,
+    StageSettings,
+    SubFlow,
+)
+from tramai.flow.results import Failure
+
+In = DefaultTypeVar("In", default=Any)
+Out = DefaultTypeVar("Out", default=Any)
+T = TypeVar("T")
+R = TypeVar("R")
+
+# Takes a stage's output, and a `StageContext` if it has a second parameter.
+RouteFunction = Callable[Concatenate[T, ...], R]
+
+
+class _StageKeywords(TypedDict, total=False):
+    retries: int
+    timeout: float
+    validate: Callable[..., object]
+    rerun: bool
+    tools: Sequence[Callable[..., Any] | str]
+    skills: Sequence[Skill]
+
+
+class _RouteKeywords(TypedDict, Generic[T], total=False):
+    when: RouteFunction[T, object]
+    send: RouteFunction[T, object]
+    remember: RouteFunction[T, object]
+    each: RouteFunction[T, Iterable[object]]
+    pick: RouteFunction[T, Place | Iterable[Place]]
+    join: Place
+    limit: int
+
+
+class _StageDecorator(Protocol):
+    @overload
+    def __call__(  # type: ignore[overload-overlap]
+        self, function: Callable[Parameters, Coroutine[Any, Any, T]], /
+    ) -> Stage[Parameters, Coroutine[Any, Any, T], T]: ...
+    @overload
+    def __call__(self, function: Callable[Parameters, T], /) -> Stage[Parameters, T, T]: ...
+
+
+class Flow(Generic[In, Out]):
+    """A typed graph of stages. `retries`, `timeout` and `validate` are for stages that set none."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        input: TypeForm[In] = Any,
+        output: TypeForm[Out] = Any,
+        version: str = "1",
+        max_steps: int = 50,
+        retries: int = 0,
+        timeout: float | None = None,
+        validate: Callable[..., object] | None = None,
+    ) -> None:
+        self.name, self.version = name, version
+        self._input, self._output, self._max_steps = input, output, max_steps
+        self._defaults = StageSettings(retries=retries, timeout=timeout, validate=validate)
+        self._nodes: list[Node[Any]] = []
+        self._routes: list[DeclaredRoute] = []
+        self._spec: Mapping[str, Any] | None = None  # the data that it was made from
+        self._built: Graph | None = None
+
+    def __repr__(self) -> str:
+        return f"<Flow {self.name} {self.version}>"
+
+    @overload
+    def stage(  # type: ignore[overload-overlap]
+        self,
+        function: Callable[Parameters, Coroutine[Any, Any, T]],
+        /,
+        *,
+        name: str | None = None,
+        **settings: Unpack[_StageKeywords],
+    ) -> Stage[Parameters, Coroutine[Any, Any, T], T]: ...
+    @overload
+    def stage(
+        self,
+        function: Callable[Parameters, T],
+        /,
+        *,
+        name: str | None = None,
+        **settings: Unpack[_StageKeywords],
+    ) -> Stage[Parameters, T, T]: ...
+    @overload
+    def stage(self, *, name: str | None = None, **settings: Unpack[_StageKeywords]) -> _StageDecorator: ...
+    def stage(self, function: Any = None, /, *, name: str | None = None, **settings: Any) -> Any:
+        """Add a function as a stage. Its first parameter is its input; services and a context are filled in."""
+        _refuse_unknown("stage", settings, _StageKeywords)
+
+        def add(function: Any) -> Any:
+            if not callable(function):
+                raise ConfigurationError(f"A stage is a function, not {function!r}. Give its name as name=.")
+            own_name = function.name if isinstance(function, Stage) else getattr(function, "__name__", "")
+            plain = function._function if isinstance(function, Stage) else function
+            return self._add(Stage(name or own_name, plain, StageSettings(**settings)))
+
+        return add if function is None else add(function)
+
+    def include(self, flow: "Flow[Any, T]", *, scope: Scope = "call", name: str | None = None) -> Node[T]:
+        """Add a flow as one step. "call" has its own notes, "compose" not, and "delegate" its own session too."""
+        if not isinstance(flow, Flow):
+            raise ConfigurationError(f"include takes a Flow, not {flow!r}.")
+        return self._add(SubFlow(name or flow.name, flow, scope))
+
+    def pause(self, name: str, *, input: TypeForm[Any] = Any, output: TypeForm[T] = Any) -> Node[T]:
+        """Add a stop, which shows its input as a request and goes on with the answer."""
+        return self._add(Pause(name, input, output))
+
+    @overload
+    def route(
+        self, source: Node[T] | str, *, to: Place | Sequence[Place], **options: Unpack[_RouteKeywords[T]]
+    ) -> None: ...
+    @overload
+    def route(
+        self,
+        source: Place,
+        *,
+        to: Place | Sequence[Place],
+        on_error: Literal[True] | str | Sequence[str],
+        **options: Unpack[_RouteKeywords[Failure]],
+    ) -> None: ...
+    def route(self, source: Place, *, to: Any, on_error: Any = False, **options: Any) -> None:
+        """Say where a stage's output, or with `on_error` its `Failure`, goes. The first match wins."""
+        _refuse_unknown("route", options, _RouteKeywords)
+        join, limit = options.pop("join", None), options.pop("limit", None)
+        functions = {name: function for name, function in options.items() if function is not None}
+        self._routes.append(
+            DeclaredRoute(
+                source=source, to=to, join=join, on_error=on_error, limit=limit, functions=functions
+            )
+        )
+        self._built = None
+
+    def check(self) -> None:
+        """Raise one `ConfigurationError` with every mistake. A runner does this before it starts."""
+        self._graph()
+
+    def _graph(self) -> Graph:
+        if self._built is None:
+            self._built = build_graph(self)
+        return self._built
+
+    def _add(self, node: Any) -> Any:
+        self._nodes.append(node)
+        self._built = None
+        return node
+
+
+def _refuse_unknown(method: str, given: Mapping[str, Any], keywords: Any) -> None:
+    for name in given.keys() - keywords.__annotations__.keys():
+        raise ConfigurationError(
+            f"{method} has no option {name!r}. {suggest(name, keywords.__annotations__)}"
+        )

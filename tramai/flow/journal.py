@@ -1,0 +1,64 @@
+"""A run's events, to read and to keep."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from pydantic import TypeAdapter
+from pydantic_core import from_json, to_json
+
+from tramai.core.errors import StoreError
+from tramai.flow.events import VERSION, Event
+from tramai.flow.history import History
+
+
+@dataclass(frozen=True)
+class Journal:
+    run_id: str
+    events: list[Event]
+
+    @property
+    def status(self) -> str:
+        """ "running" (or interrupted), "paused", "completed", "failed" or "cancelled"."""
+        return History(self.events).status
+
+    @property
+    def outputs(self) -> dict[str, Any]:
+        """Each finished step's output as JSON data, by step id."""
+        finished = (event for event in self.events if event.kind in ("step.completed", "step.answered"))
+        return {event.step_id: event.data["output"] for event in finished if event.step_id}
+
+    def to_json(self) -> str:
+        return to_json({"version": VERSION, "run_id": self.run_id, "events": self.events}).decode()
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> "Journal":
+        try:
+            data = from_json(text)
+            version, run_id, events = data["version"], data["run_id"], data["events"]
+        except (ValueError, LookupError, TypeError):
+            raise StoreError("This is not a journal. Pass what Journal.to_json() gave.") from None
+        if version != VERSION:
+            raise StoreError(
+                f"The journal has version {version!r}, and this release reads {VERSION}. Upgrade tramai."
+            )
+        return cls(str(run_id), decode(run_id, map(to_json, events if isinstance(events, list) else ())))
+
+
+@cache
+def _events() -> TypeAdapter[Event]:
+    return TypeAdapter(Event)
+
+
+def decode(run_id: str, records: Iterable[bytes]) -> list[Event]:
+    """Stored events, checked to add up to a run."""
+    try:
+        events = [_events().validate_json(record) for record in records]
+        if History(events[:1]).status == "running" and History(events).opening.data["fingerprint"]:
+            return events
+    except (ValueError, LookupError, TypeError, AttributeError):
+        pass
+    raise StoreError(
+        f"The journal of the run {run_id!r} is damaged. Restore it from a backup, or delete the run."
+    )

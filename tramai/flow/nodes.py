@@ -1,0 +1,92 @@
+"""The parts that a flow is made of, as the user declared them."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, TypeVar
+
+from tramai.core.hints import local_names
+
+if TYPE_CHECKING:
+    from tramai.flow.flow import Flow
+
+Out_co = TypeVar("Out_co", covariant=True)
+Returned_co = TypeVar("Returned_co", covariant=True)
+Parameters = ParamSpec("Parameters")
+
+Scope = Literal["call", "compose", "delegate"]
+
+
+class Node(Generic[Out_co]):
+    """A place in a flow, which gives an `Out_co` to its routes."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name}>"
+
+
+START: Node[Any] = Node("START")
+END: Node[Any] = Node("END")
+
+
+@dataclass(frozen=True, slots=True)
+class Skill:
+    """Named, versioned instructions, added to the system prompt of a stage's model calls."""
+
+    name: str
+    instructions: str
+    version: str = "1"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StageSettings:
+    """`None` leaves a setting to the flow."""
+
+    retries: int | None = None
+    timeout: float | None = None
+    validate: Callable[..., Any] | None = None
+    rerun: bool = True
+    tools: Sequence[Callable[..., Any] | str] | None = None
+    skills: Sequence[Skill] = ()
+
+
+class Stage(Node[Out_co], Generic[Parameters, Returned_co, Out_co]):
+    """A function in a flow. Calling it calls the function, with no retry or validation."""
+
+    def __init__(
+        self, name: str, function: Callable[Parameters, Returned_co], settings: StageSettings
+    ) -> None:
+        functools.update_wrapper(self, function, updated=())
+        super().__init__(name)
+        self._function, self._settings = function, settings
+        self._names: Mapping[str, Any] = local_names(function)
+
+    def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Returned_co:
+        return self._function(*args, **kwargs)
+
+
+class Pause(Node[Out_co]):
+    def __init__(self, name: str, input: Any, output: Any) -> None:
+        super().__init__(name)
+        self._input, self._output = input, output
+
+
+class SubFlow(Node[Out_co]):
+    def __init__(self, name: str, flow: "Flow[Any, Out_co]", scope: Scope) -> None:
+        super().__init__(name)
+        self._flow, self._scope = flow, scope
+
+
+Place = Node[Any] | str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class DeclaredRoute:
+    source: Place
+    to: Place | Sequence[Place]
+    join: Place | None
+    on_error: bool | str | Sequence[str]
+    limit: int | None
+    functions: Mapping[str, Callable[..., Any]]  # when, send, remember, each and pick, where given

@@ -1,0 +1,22 @@
+"""What the scheduler hands over to have one stage run. All of it is JSON."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tramai.flow.values import Json
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Step:
+    run_id: str
+    session_id: str | None
+    recording: str
+    id: str
+    stage: str  # its path through any sub-flows
+    visit: int
+    input: Json
+    flow_input: Json
+    received: Json
+    received_by: str  # the stage, in the same flow, whose input `received` is
+    notes: tuple[Json, ...]
+    session: Mapping[str, Json]
