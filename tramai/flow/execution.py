@@ -72,8 +72,9 @@ class Execution:
 
     async def _schedule(self, scheduler: Scheduler) -> Event:
         lease, task = self._lease, asyncio.create_task(scheduler.run())
+        either: list[asyncio.Future[Any]] = [task, lease.interrupted]
         try:
-            await asyncio.wait([task, lease.interrupted], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         finally:
             await stop(task)
         if not task.cancelled():

@@ -28,6 +28,7 @@ In = DefaultTypeVar("In", default=Any)
 Out = DefaultTypeVar("Out", default=Any)
 T = TypeVar("T")
 R = TypeVar("R")
+AnyNode = TypeVar("AnyNode", bound=Node[Any])
 
 # Takes a stage's output, and a `StageContext` if it has a second parameter.
 RouteFunction = Callable[Concatenate[T, ...], R]
@@ -54,7 +55,7 @@ class _RouteKeywords(TypedDict, Generic[T], total=False):
 
 class _StageDecorator(Protocol):
     @overload
-    def __call__(  # type: ignore[overload-overlap]
+    def __call__(
         self, function: Callable[Parameters, Coroutine[Any, Any, T]], /
     ) -> Stage[Parameters, Coroutine[Any, Any, T], T]: ...
     @overload
@@ -88,7 +89,7 @@ class Flow(Generic[In, Out]):
         return f"<Flow {self.name} {self.version}>"
 
     @overload
-    def stage(  # type: ignore[overload-overlap]
+    def stage(
         self,
         function: Callable[Parameters, Coroutine[Any, Any, T]],
         /,
@@ -108,7 +109,7 @@ class Flow(Generic[In, Out]):
     @overload
     def stage(self, *, name: str | None = None, **settings: Unpack[_StageKeywords]) -> _StageDecorator: ...
     def stage(self, function: Any = None, /, *, name: str | None = None, **settings: Any) -> Any:
-        """Add a function as a stage. Its first parameter is its input; services and a context are filled in."""
+        """Add a stage. Its first parameter is its input; services and a context are filled in."""
         _refuse_unknown("stage", settings, _StageKeywords)
 
         def add(function: Any) -> Any:
@@ -121,7 +122,7 @@ class Flow(Generic[In, Out]):
         return add if function is None else add(function)
 
     def include(self, flow: "Flow[Any, T]", *, scope: Scope = "call", name: str | None = None) -> Node[T]:
-        """Add a flow as one step. "call" has its own notes, "compose" not, and "delegate" its own session too."""
+        """Add a flow as one step. `scope` says whether it shares notes and session."""
         if not isinstance(flow, Flow):
             raise ConfigurationError(f"include takes a Flow, not {flow!r}.")
         return self._add(SubFlow(name or flow.name, flow, scope))
@@ -164,7 +165,7 @@ class Flow(Generic[In, Out]):
             self._built = build_graph(self)
         return self._built
 
-    def _add(self, node: Any) -> Any:
+    def _add(self, node: AnyNode) -> AnyNode:
         self._nodes.append(node)
         self._built = None
         return node

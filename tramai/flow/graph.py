@@ -108,7 +108,12 @@ class Graph:
                 )
                 stages.append({"name": name, "kind": vertex.kind, **types(vertex), **inner})
             for edge in vertex.edges:
-                route = {"from": name, "to": list(edge.to), "join": edge.join, "uses": sorted(edge.hooks)}
+                route: Json = {
+                    "from": name,
+                    "to": list(edge.to),
+                    "join": edge.join,
+                    "uses": sorted(edge.hooks),
+                }
                 route |= {
                     "on_error": edge.on_error if isinstance(edge.on_error, bool) else list(edge.on_error)
                 }

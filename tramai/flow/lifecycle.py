@@ -72,7 +72,7 @@ def check_same_flow(graph: Graph, run_id: str, history: History) -> None:
     began = history.opening.data
     if began["fingerprint"] != graph.fingerprint:
         raise RunError(
-            f"The run {run_id!r} began with the flow {began['flow']!r}, version {began['version']!r}, and the "
+            f"The run {run_id!r} began with the flow {began['flow']!r}, version {began['version']!r}. The "
             "given flow has other names, routes, types or version. Use the old definition, or a new run_id."
         )
 

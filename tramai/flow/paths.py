@@ -34,7 +34,7 @@ def _reached(vertices: Mapping[str, Vertex], starts: Iterable[str]) -> set[str]:
     pending: list[str | None] = list(starts)
     while pending:
         name = pending.pop()
-        if name in vertices and name not in seen:
+        if name is not None and name in vertices and name not in seen:
             seen.add(name)
             pending += [target for edge in vertices[name].edges for target in (*edge.to, edge.join)]
     return seen

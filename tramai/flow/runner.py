@@ -68,7 +68,7 @@ class FlowRunner:
         recording: Recording | None = None,
         on_event: Listener | None = None,
     ) -> RunResult[Out]:
-        """Run `flow` until it ends or pauses. A known `run_id` gives its result, or goes on if interrupted."""
+        """Run `flow` until it ends or pauses. A known `run_id` gives its result, or goes on."""
         graph, key = self._catalog.graph(flow), _key(lifecycle.new_run_id(run_id))
         level = lifecycle.checked_recording(recording or self._recording)
         values = lifecycle.session_defaults(session)
@@ -99,7 +99,7 @@ class FlowRunner:
         force: bool = False,
         on_event: Listener | None = None,
     ) -> RunResult[Out]:
-        """Go on with a paused, failed or interrupted run. `force` reruns an interrupted `rerun=False` stage."""
+        """Go on with a paused, failed or interrupted run. `force` reruns a stage of unknown outcome."""
         key = _key(run_id)
         async with _owning(self._runs, key, create=False) as lease:
             history = History(lease.events)

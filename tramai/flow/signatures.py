@@ -22,7 +22,8 @@ def read_stage(
     function, own = stage._function, stage._settings
     inner = function.func if isinstance(function, functools.partial) else function
     hints = type_hints(inner if hasattr(inner, "__code__") else inner.__call__, stage._names)  # type: ignore[operator]
-    first, *others = list(inspect.signature(function).parameters.values()) or [None]
+    others = iter(inspect.signature(function).parameters.values())
+    first = next(others, None)
     if (
         first is None
         or first.kind in (first.KEYWORD_ONLY, first.VAR_KEYWORD)
@@ -30,7 +31,7 @@ def read_stage(
     ):
         raise ConfigurationError("Its first parameter must be its input. Add one, even if it goes unused.")
     fills = {}
-    for each in filter(None, others):
+    for each in others:
         hint = hints.get(each.name)
         if _is_filled(hint) and each.kind is not each.POSITIONAL_ONLY:
             fills[each.name] = None if hint is StageContext else hint
