@@ -18,6 +18,7 @@ from tramai.flow.results import (
     RunResult,
 )
 from tramai.flow.runner import FlowRunner
+from tramai.flow.stores.sqlite import SqliteRunStore
 
 __all__ = [
     "END",
@@ -37,5 +38,6 @@ __all__ = [
     "RunError",
     "RunResult",
     "Skill",
+    "SqliteRunStore",
     "StageContext",
 ]

@@ -63,6 +63,21 @@ class Database:
         """The only writer. It commits if the block ends normally, and else leaves no trace."""
         return self._transaction("BEGIN IMMEDIATE")
 
+    def empty_log(self, timeout: float) -> bool:
+        """Drop the old text that the log keeps. False if a reader still needs it after `timeout` seconds."""
+        give_up = time.monotonic() + timeout
+        while True:
+            with self.read() as connection:
+                connection.commit()  # a checkpoint cannot run inside a transaction
+                connection.execute("PRAGMA busy_timeout = 100")  # it holds up every writer while it waits
+                try:
+                    [(busy, _, _)] = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+                finally:
+                    connection.execute(f"PRAGMA busy_timeout = {int(self._busy_timeout * 1000)}")
+            if not busy or time.monotonic() > give_up:
+                return not busy
+            time.sleep(0.02)
+
     def close(self) -> None:
         self._closed = True
         self._link.disconnect()
