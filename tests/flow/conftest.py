@@ -3,8 +3,8 @@
 import pytest
 
 from tramai import TramaiEngine
+from tramai.core.sessions import InMemorySessionStore
 from tramai.flow import FlowRunner
-from tramai.flow.sessions import InMemorySessionStore
 from tramai.testing import FakeProvider
 
 

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 from tests.support.flows import chain, same
 from tests.support.services import Person
 from tramai import call_options
+from tramai.core.sessions import InMemorySessionStore
 from tramai.flow import (
     END,
     START,
@@ -18,7 +19,6 @@ from tramai.flow import (
     RunError,
     StageContext,
 )
-from tramai.flow.sessions import InMemorySessionStore
 
 
 class Decision(BaseModel):

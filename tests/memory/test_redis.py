@@ -32,8 +32,8 @@ async def memory(redis_server, prefix):
 
 
 @contextlib.asynccontextmanager
-async def losing_a_reply(server, prefix, meanwhile):
-    """A memory whose first write is applied, and then sent again by redis-py after `meanwhile()`."""
+async def losing_a_reply(server, prefix, meanwhile, store=RedisChatMemory):
+    """A store whose first write is applied, and then sent again by redis-py after `meanwhile()`."""
     sent = []
 
     class Connection(redis.asyncio.Connection):
@@ -53,7 +53,7 @@ async def losing_a_reply(server, prefix, meanwhile):
 
     pool = redis.asyncio.ConnectionPool(Connection, host=HOST, port=server.port, retry=Retry(NoBackoff(), 3))
     async with redis.asyncio.Redis.from_pool(pool) as client:
-        yield RedisChatMemory(client, prefix=prefix)
+        yield store(client, prefix=prefix)
     assert len(sent) == 2
 
 

@@ -6,13 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tramai.core.memory import scoped
+from tramai.core.sessions import SessionStore
 from tramai.core.threads import call_plugin, stop
 from tramai.flow.events import Event, is_recorded
 from tramai.flow.graph import Graph
 from tramai.flow.history import History
 from tramai.flow.performer import Performer
 from tramai.flow.scheduler import Scheduler
-from tramai.flow.sessions import SessionStore
 from tramai.flow.step import Step
 from tramai.flow.stores.base import Lease, RunKey
 

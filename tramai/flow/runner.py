@@ -9,6 +9,7 @@ from typing import Any
 from tramai.core.checks import check_number
 from tramai.core.errors import ConfigurationError
 from tramai.core.memory import scoped
+from tramai.core.sessions import InMemorySessionStore, SessionStore
 from tramai.core.threads import call_plugin
 from tramai.engine.engine import TramaiEngine
 from tramai.flow import lifecycle
@@ -22,7 +23,6 @@ from tramai.flow.history import History
 from tramai.flow.journal import Journal
 from tramai.flow.live import Listener, feeding
 from tramai.flow.results import Failed, RunBusyError, RunError, RunResult
-from tramai.flow.sessions import InMemorySessionStore, SessionStore
 from tramai.flow.stores.base import Lease, RunKey, RunStore, RunSummary
 from tramai.flow.stores.in_process import InMemoryRunStore
 from tramai.service.options import CURRENT
