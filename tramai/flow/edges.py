@@ -53,7 +53,7 @@ def add_edge(
             )
         )
     place = getattr(route.source, "name", None) or getattr(route.source, "__name__", route.source)
-    problems += [f"The route from {place}: {problem}" for problem in found]
+    problems += [f"{route.place or f'The route from {place}'}: {problem}" for problem in found]
 
 
 def _shape_problems(route: DeclaredRoute) -> list[str]:

@@ -1,7 +1,7 @@
 """`Flow`: declares stages and routes. Nothing is checked until `check`, which lists every mistake."""
 
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
-from typing import Any, Concatenate, Generic, Literal, Protocol, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Generic, Literal, Protocol, TypedDict, TypeVar, Unpack, overload
 
 from typing_extensions import TypeForm
 from typing_extensions import TypeVar as DefaultTypeVar
@@ -9,6 +9,7 @@ from typing_extensions import TypeVar as DefaultTypeVar
 from tramai.core.checks import suggest
 from tramai.core.errors import ConfigurationError
 from tramai.flow.build import build_graph
+from tramai.flow.context import StageContext
 from tramai.flow.graph import Graph
 from tramai.flow.nodes import (
     DeclaredRoute,
@@ -30,8 +31,10 @@ T = TypeVar("T")
 R = TypeVar("R")
 AnyNode = TypeVar("AnyNode", bound=Node[Any])
 
-# Takes a stage's output, and a `StageContext` if it has a second parameter.
-RouteFunction = Callable[Concatenate[T, ...], R]
+WithContext = Callable[[T, StageContext], R]
+OnFailure = Callable[[Failure], R] | WithContext[Failure, R]
+Source = Node[T] | str
+Places = Place | Sequence[Place]
 
 
 class _StageKeywords(TypedDict, total=False):
@@ -44,11 +47,21 @@ class _StageKeywords(TypedDict, total=False):
 
 
 class _RouteKeywords(TypedDict, Generic[T], total=False):
-    when: RouteFunction[T, object]
-    send: RouteFunction[T, object]
-    remember: RouteFunction[T, object]
-    each: RouteFunction[T, Iterable[object]]
-    pick: RouteFunction[T, Place | Iterable[Place]]
+    when: Callable[[T], object]
+    send: Callable[[T], object]
+    remember: Callable[[T], object]
+    each: Callable[[T], Iterable[object]]
+    pick: Callable[[T], Place | Iterable[Place]]
+    join: Place
+    limit: int
+
+
+class _ErrorRouteKeywords(TypedDict, total=False):
+    when: OnFailure[object]
+    send: OnFailure[object]
+    remember: OnFailure[object]
+    each: OnFailure[Iterable[object]]
+    pick: OnFailure[Place | Iterable[Place]]
     join: Place
     limit: int
 
@@ -83,7 +96,20 @@ class Flow(Generic[In, Out]):
         self._nodes: list[Node[Any]] = []
         self._routes: list[DeclaredRoute] = []
         self._spec: Mapping[str, Any] | None = None  # the data that it was made from
+        self._given: Mapping[str, Any] = {}  # the functions that its data could name
         self._built: Graph | None = None
+
+    @classmethod
+    def from_spec(
+        cls,
+        spec: str | bytes | Mapping[str, Any],
+        *,
+        stages: "Mapping[str, Callable[..., Any] | Flow[Any, Any]] | None" = None,
+    ) -> "Flow[Any, Any]":
+        """A checked flow from JSON or a dictionary. `stages` has the functions and flows that it may name."""
+        from tramai.flow.spec.reader import read_spec  # which builds on this module
+
+        return read_spec(spec, {} if stages is None else stages)
 
     def __repr__(self) -> str:
         return f"<Flow {self.name} {self.version}>"
@@ -107,8 +133,10 @@ class Flow(Generic[In, Out]):
         **settings: Unpack[_StageKeywords],
     ) -> Stage[Parameters, T, T]: ...
     @overload
-    def stage(self, *, name: str | None = None, **settings: Unpack[_StageKeywords]) -> _StageDecorator: ...
-    def stage(self, function: Any = None, /, *, name: str | None = None, **settings: Any) -> Any:
+    def stage(self, /, *, name: str | None = None, **settings: Unpack[_StageKeywords]) -> _StageDecorator: ...
+    def stage(
+        self, function: Any = None, /, *, name: str | None = None, **settings: Unpack[_StageKeywords]
+    ) -> Any:
         """Add a stage. Its first parameter is its input; services and a context are filled in."""
         _refuse_unknown("stage", settings, _StageKeywords)
 
@@ -131,19 +159,30 @@ class Flow(Generic[In, Out]):
         """Add a stop, which shows its input as a request and goes on with the answer."""
         return self._add(Pause(name, input, output))
 
-    @overload
-    def route(
-        self, source: Node[T] | str, *, to: Place | Sequence[Place], **options: Unpack[_RouteKeywords[T]]
-    ) -> None: ...
+    # mypy types a lambda only against one signature, so each function that takes a context has an overload.
     @overload
     def route(
         self,
         source: Place,
         *,
-        to: Place | Sequence[Place],
+        to: Places,
         on_error: Literal[True] | str | Sequence[str],
-        **options: Unpack[_RouteKeywords[Failure]],
+        **options: Unpack[_ErrorRouteKeywords],
     ) -> None: ...
+    @overload
+    def route(self, source: Source[T], *, to: Places, **options: Unpack[_RouteKeywords[T]]) -> None: ...
+    @overload
+    def route(self, source: Source[T], *, to: Places, when: WithContext[T, object], **more: Any) -> None: ...
+    @overload
+    def route(self, source: Source[T], *, to: Places, send: WithContext[T, object], **more: Any) -> None: ...
+    @overload
+    def route(
+        self, source: Source[T], *, to: Places, remember: WithContext[T, object], **more: Any
+    ) -> None: ...
+    @overload
+    def route(self, source: Source[T], *, to: Places, each: WithContext[T, object], **more: Any) -> None: ...
+    @overload
+    def route(self, source: Source[T], *, to: Places, pick: WithContext[T, object], **more: Any) -> None: ...
     def route(self, source: Place, *, to: Any, on_error: Any = False, **options: Any) -> None:
         """Say where a stage's output, or with `on_error` its `Failure`, goes. The first match wins."""
         _refuse_unknown("route", options, _RouteKeywords)

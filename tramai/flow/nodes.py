@@ -50,6 +50,7 @@ class StageSettings:
     rerun: bool = True
     tools: Sequence[Callable[..., Any] | str] | None = None
     skills: Sequence[Skill] = ()
+    to_session: Callable[[Any, Any], Mapping[str, Any]] | None = None  # from an output and its context
 
 
 class Stage(Node[Out_co], Generic[Parameters, Returned_co, Out_co]):
@@ -90,3 +91,4 @@ class DeclaredRoute:
     on_error: bool | str | Sequence[str]
     limit: int | None
     functions: Mapping[str, Callable[..., Any]]  # when, send, remember, each and pick, where given
+    place: str | None = None  # in the data that it was read from

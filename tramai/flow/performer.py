@@ -127,6 +127,8 @@ class Performer:
         output = await self._call(self._work.function, value, **fills)
         try:
             self._output = self._vertex.output.dump(output)
+            if self._settings.to_session is not None:
+                context.session.update(self._settings.to_session(self._output, context))
             changes = context.session_changes()
         except ValueError as error:
             raise _Invalid(error) from None

@@ -1,0 +1,155 @@
+"""From a definition to a checked `Flow`."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, get_args
+
+from tramai.core.errors import ConfigurationError
+from tramai.flow.build import _build
+from tramai.flow.flow import Flow
+from tramai.flow.nodes import Scope, Skill, Stage, StageSettings
+from tramai.flow.spec.document import FORMAT, read_document
+from tramai.flow.spec.mistakes import ANYTHING, LIST, OBJECT, TEXT, Mistakes, Rule, shown, whole, within
+from tramai.flow.spec.prompts import PROMPT_RULES, prompt_function
+from tramai.flow.spec.routes import read_route
+from tramai.flow.spec.schemas import Schemas
+from tramai.flow.spec.stages import DEFAULT_RULES, WORK_RULES, read_settings, read_skills, read_validator
+from tramai.flow.values import Json
+
+MAX_STAGES = 200
+MAX_ROUTES = 1000
+MAX_NESTING = 8
+
+_SCHEMA: Rule = ('a JSON Schema, such as {"type": "string"}', OBJECT[1])
+_TYPES = {"input": _SCHEMA, "output": _SCHEMA}
+_FLOW_RULES: dict[str, Rule] = {
+    "format": (str(FORMAT), lambda value: type(value) is int and value == FORMAT),
+    "name": TEXT,
+    "version": ('a string, such as "1"', TEXT[1]),
+    "description": TEXT,
+    "max_steps": whole(1, 1000),
+    "skills": ("an object of skills by name", OBJECT[1]),
+    "stages": ("an object of stages by name", OBJECT[1]),
+    "routes": LIST,
+    **_TYPES,
+    **DEFAULT_RULES,
+}
+_KINDS: dict[str, dict[str, Rule]] = {
+    "function": {"function": TEXT, **WORK_RULES},
+    "prompt": {**PROMPT_RULES, **_TYPES, **WORK_RULES},
+    "pause": {"pause": ("true", lambda value: value is True), **_TYPES},
+    "flow": {
+        "flow": ("a flow's definition, or a given flow's name", lambda value: isinstance(value, dict | str)),
+        "scope": ('"call", "compose" or "delegate"', lambda value: value in get_args(Scope)),
+    },
+}
+
+
+def read_spec(spec: object, given: Mapping[str, Any]) -> Flow[Any, Any]:
+    if not isinstance(given, Mapping) or not all(
+        isinstance(name, str) and (callable(each) or isinstance(each, Flow)) for name, each in given.items()
+    ):
+        raise ConfigurationError('stages must be a dictionary of functions by name, as in {"send": send}.')
+    found = Mistakes()
+    data = read_document(spec, found)
+    flow = _Reader(given, found).flow(data, "", {}, 1)
+    if flow is None or found.lines:
+        raise found.error()
+    return flow
+
+
+class _Reader:
+    def __init__(self, given: Mapping[str, Any], found: Mistakes) -> None:
+        self._given, self._found, self._schemas = dict(given), found, Schemas(found)
+        self._stages = self._routes = 0
+
+    def flow(self, data: Json, place: str, skills: Mapping[str, Skill], depth: int) -> Flow[Any, Any] | None:
+        found, before = self._found, len(self._found.lines)
+        fields = found.fields(place, data, _FLOW_RULES, ("name", "stages", "routes"))
+        stages, routes = fields.get("stages", {}), fields.get("routes", [])
+        self._stages, self._routes = self._stages + len(stages), self._routes + len(routes)
+        if self._stages > MAX_STAGES or self._routes > MAX_ROUTES or depth > MAX_NESTING:
+            raise ConfigurationError(
+                f"A flow definition may have at most {MAX_STAGES} stages, {MAX_ROUTES:,} routes and "
+                f"{MAX_NESTING} levels of flows. Make it smaller."
+            )
+        flow: Flow[Any, Any] = Flow(
+            fields.get("name", "unnamed"),
+            input=self._schemas.type_of(fields, "input", place),
+            output=self._schemas.type_of(fields, "output", place),
+            validate=read_validator(fields, place, found),
+            **{key: fields[key] for key in ("version", "max_steps", "retries", "timeout") if key in fields},
+        )
+        flow._spec, flow._given = data, self._given
+        skills = {**skills, **read_skills(fields.get("skills", {}), within(place, "skills"), found)}
+        for name, stage in stages.items():
+            if not self._stage(flow, name, stage, within(within(place, "stages"), name), skills, depth):
+                flow.pause(name)  # stands in, so that the routes can still be checked
+        for position, each in enumerate(routes):
+            if route := read_route(each, stages, within(within(place, "routes"), position), found):
+                flow._routes.append(route)
+        if "stages" in fields and "routes" in fields:
+            self._check_graph(flow, stages, place)
+        return flow if len(found.lines) == before else None
+
+    def _stage(
+        self, flow: Flow[Any, Any], name: str, data: Json, place: str, skills: Mapping[str, Skill], depth: int
+    ) -> bool:
+        """Whether it could be added."""
+        found = self._found
+        data = {"function": data} if isinstance(data, str) else data
+        kinds = [kind for kind in _KINDS if isinstance(data, dict) and kind in data]
+        if len(kinds) != 1:
+            found.add(place, f"A stage is a function's name, or has just one of: {', '.join(_KINDS)}.")
+            if isinstance(data, dict):
+                keys = ["description", *(key for rules in _KINDS.values() for key in rules)]
+                found.fields(place, data, dict.fromkeys(keys, ANYTHING))
+            return False
+        kind = kinds[0]
+        fields = found.fields(place, data, {**_KINDS[kind], "description": TEXT})
+        input = self._schemas.type_of(fields, "input", place)
+        output = self._schemas.type_of(fields, "output", place, str if kind == "prompt" else Any)
+        if kind == "pause":
+            flow.pause(name, input=input, output=output)
+            return True
+        if kind == "prompt":
+            made = prompt_function(name, fields, input, output, place, found)
+        elif isinstance(fields.get(kind), dict):
+            made = self.flow(fields[kind], within(place, kind), skills, depth + 1)  # type: ignore[assignment]
+        else:
+            made = self._named(kind, fields.get(kind), within(place, kind))
+        if isinstance(made, Flow):
+            flow.include(made, name=name, scope=fields.get("scope", "call"))
+            return True
+        own = made._settings if isinstance(made, Stage) else StageSettings()
+        settings = read_settings(fields, own, skills, place, found)
+        if made is not None:
+            stage = flow.stage(made)
+            stage.name, stage._settings = name, settings
+        return made is not None
+
+    def _named(self, kind: str, name: str | None, place: str) -> Any:
+        known = {key: each for key, each in self._given.items() if isinstance(each, Flow) == (kind == "flow")}
+        if name is not None and name not in known:
+            self._found.unknown(place, f"given {kind}", name, known)
+        return known.get(name or "")
+
+    def _check_graph(self, flow: Flow[Any, Any], stages: Mapping[str, Json], place: str) -> None:
+        problems: list[str] = []
+        graph = _build(flow, (), problems)
+        flow._built = None if problems else graph
+        for problem in problems:
+            subject, _, rest = _in_json_terms(problem).partition(": ")
+            if rest and subject in stages:
+                self._found.add(within(within(place, "stages"), subject), rest)
+            elif rest and subject.startswith(f"{within(place, 'routes')}["):
+                self._found.add(subject, rest)
+            else:
+                self._found.add(place, _in_json_terms(problem))
+
+
+def _in_json_terms(problem: str) -> str:
+    """The graph's own mistakes are worded for Python."""
+    problem = problem.replace("flow.route(START, to=...)", f"a route from {shown('START')}")
+    problem = problem.replace(", so pass name=", "").replace("rerun=False", '"rerun": false')
+    return re.sub(r"\b(to|join|each|send|pick|limit)=", r'"\1"', problem)
