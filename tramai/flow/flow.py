@@ -11,6 +11,7 @@ from tramai.core.errors import ConfigurationError
 from tramai.flow.build import build_graph
 from tramai.flow.context import StageContext
 from tramai.flow.graph import Graph
+from tramai.flow.mermaid import to_mermaid
 from tramai.flow.nodes import (
     DeclaredRoute,
     Node,
@@ -198,6 +199,10 @@ class Flow(Generic[In, Out]):
     def check(self) -> None:
         """Raise one `ConfigurationError` with every mistake. A runner does this before it starts."""
         self._graph()
+
+    def to_mermaid(self) -> str:
+        """The stages and routes as a Mermaid flowchart. The flow is checked first."""
+        return to_mermaid(self._graph().outline)
 
     def _graph(self) -> Graph:
         if self._built is None:

@@ -11,6 +11,7 @@ from pydantic_core import from_json, to_json
 from tramai.core.errors import StoreError
 from tramai.flow.events import VERSION, Event
 from tramai.flow.history import History
+from tramai.flow.replay.page import render
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,10 @@ class Journal:
 
     def to_json(self) -> str:
         return to_json({"version": VERSION, "run_id": self.run_id, "events": self.events}).decode()
+
+    def to_html(self) -> str:
+        """The replay: one page that works offline. Save it as UTF-8."""
+        return render(self.run_id, self.events)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "Journal":

@@ -1,0 +1,178 @@
+"""Places boxes in layers from top to bottom, and leads lines between them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from graphlib import TopologicalSorter
+from itertools import pairwise
+from statistics import fmean, median
+
+_SPACE, _DROP, _LABEL, _LOOP = 16, 17, 16, 26
+
+
+@dataclass(slots=True, eq=False)
+class Box:
+    """`x` is its centre and `y` its top. `reach` is room at its right, for loops to itself."""
+
+    width: float
+    height: float
+    x: float = 0
+    y: float = 0
+    reach: float = 0
+    layer: int = 0
+    above: list["Box"] = field(default_factory=list)
+    below: list["Box"] = field(default_factory=list)
+
+
+@dataclass(slots=True, eq=False)
+class Line:
+    source: Box
+    target: Box
+    label_width: float
+    path: str = ""
+    label_at: tuple[float, float] = (0, 0)
+
+
+def arrange(boxes: Sequence[Box], lines: Sequence[Line]) -> tuple[float, float]:
+    """Set every position and path, and give the size of it all. The first box is on top, the last below."""
+    between = [line for line in lines if line.source is not line.target]
+    upward = _closing_loops(boxes[0], between)
+    ends = {line: (line.source, line.target)[:: -1 if line in upward else 1] for line in between}
+    _set_layers(boxes, list(ends.values()))
+    # A line has a box of its own in every layer that it crosses, so nothing is drawn over it.
+    chains = {line: _chain(line, *ends[line]) for line in between}
+    loops = [line for line in lines if line.source is line.target]
+    for line in loops:
+        line.source.reach += _LOOP + line.label_width
+    layers: list[list[Box]] = [[] for _ in range(boxes[-1].layer + 1)]
+    for box in [*boxes, *(box for chain in chains.values() for box in chain[1:-1])]:
+        layers[box.layer].append(box)
+    _order(layers)
+    width, bands = _place(layers), _stack(layers)
+    for line, chain in chains.items():
+        points = _points(chain, bands)
+        line.path = _path(points[::-1] if line in upward else points)
+        line.label_at = chain[1].x, sum(bands[chain[1].layer]) / 2
+    used: dict[Box, float] = defaultdict(float)
+    for line in loops:
+        box = line.source
+        x, y, far = box.x + box.width / 2, box.y + box.height / 2, used[box] + _LOOP
+        line.path = f"M{x:.0f} {y - 9:.0f}h{far - 14:.0f}a9 9 0 0 1 0 18H{x:.0f}"
+        line.label_at = x + far + line.label_width / 2, y
+        used[box] = far + line.label_width
+    return width, bands[-1][1]
+
+
+def _closing_loops(first: Box, lines: Sequence[Line]) -> set[Line]:
+    leaving = defaultdict(list)
+    for line in lines:
+        leaving[line.source].append(line)
+    found, on_path, stack = set(), {first: True}, [(first, iter(leaving[first]))]
+    while stack:
+        next_line = next(stack[-1][1], None)
+        if next_line is None:
+            on_path[stack.pop()[0]] = False
+        elif next_line.target not in on_path:
+            on_path[next_line.target] = True
+            stack.append((next_line.target, iter(leaving[next_line.target])))
+        elif on_path[next_line.target]:
+            found.add(next_line)
+    return found
+
+
+def _set_layers(boxes: Sequence[Box], ends: Sequence[Sequence[Box]]) -> None:
+    """Boxes take the even layers, and labels the odd ones."""
+    over: dict[Box, list[Box]] = {box: [] for box in boxes}
+    for upper, lower in ends:
+        over[lower].append(upper)
+    for box in TopologicalSorter(over).static_order():
+        box.layer = max((upper.layer + 2 for upper in over[box]), default=0)
+    boxes[-1].layer = max(box.layer for box in boxes[:-1]) + 2
+
+
+def _chain(line: Line, upper: Box, lower: Box) -> list[Box]:
+    label = Box(line.label_width, _LABEL if line.label_width else 0, layer=upper.layer + 1)
+    chain = [upper, label, *(Box(0, 0, layer=n) for n in range(upper.layer + 2, lower.layer)), lower]
+    for one, other in pairwise(chain):
+        one.below.append(other)
+        other.above.append(one)
+    return chain
+
+
+def _order(layers: Sequence[list[Box]]) -> None:
+    """Fewer crossings: sort each layer by where its neighbours are, going down, up and down."""
+    for side in ("above", "below", "above"):
+        for layer in layers if side == "above" else reversed(layers):
+            layer.sort(key=lambda box: fmean([each.x for each in getattr(box, side)] or [box.x]))
+            for position, box in enumerate(layer):
+                box.x = position - len(layer) / 2
+
+
+def _place(layers: Sequence[list[Box]]) -> float:
+    for side in ("above", "below") * 3 + ("above",):
+        for layer in layers if side == "above" else reversed(layers):
+            _spread(layer, [median([each.x for each in getattr(box, side)] or [box.x]) for box in layer])
+    boxes = [box for layer in layers for box in layer]
+    left = min(box.x - box.width / 2 for box in boxes)
+    for box in boxes:
+        box.x -= left
+    return max(box.x + box.width / 2 + box.reach for box in boxes)
+
+
+def _spread(layer: Sequence[Box], wishes: Sequence[float]) -> None:
+    """As near to the wishes as order and spacing allow: boxes that would overlap move as one block."""
+    offsets = [0.0]
+    for left, right in pairwise(layer):
+        offsets.append(offsets[-1] + (left.width + right.width) / 2 + left.reach + _SPACE)
+    blocks: list[tuple[float, int]] = []
+    for wish, offset in zip(wishes, offsets, strict=False):
+        total, count = wish - offset, 1
+        while blocks and blocks[-1][0] / blocks[-1][1] > total / count:
+            other_total, other_count = blocks.pop()
+            total, count = total + other_total, count + other_count
+        blocks.append((total, count))
+    shifts = (total / count for total, count in blocks for _ in range(count))
+    for box, offset, shift in zip(layer, offsets, shifts, strict=False):
+        box.x = offset + shift
+
+
+def _stack(layers: Sequence[list[Box]]) -> list[tuple[float, float]]:
+    """Each layer's top and bottom."""
+    bands, top = [], 0.0
+    for layer in layers:
+        height = max((box.height for box in layer), default=0)
+        for box in layer:
+            box.y = top + (height - box.height) / 2
+        bands.append((top, top + height))
+        slant = max((abs(box.x - lower.x) for box in layer for lower in box.below), default=0)
+        top += height + _DROP + min(slant / 7, 60)
+    return bands
+
+
+def _points(chain: Sequence[Box], bands: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
+    upper, *middle, lower = chain
+    leaves, enters = _port(upper, upper.below, middle[0]), _port(lower, lower.above, middle[-1])
+    return [
+        (leaves, upper.y + upper.height),
+        (leaves, bands[upper.layer][1]),
+        *((box.x, y) for box in middle for y in bands[box.layer]),
+        (enters, bands[lower.layer][0] - 6),
+        (enters, lower.y),
+    ]
+
+
+def _port(box: Box, neighbours: Sequence[Box], neighbour: Box) -> float:
+    """Lines meet a box side by side, in the order that they come in."""
+    position = sum(each.x < neighbour.x for each in neighbours)
+    return box.x + (position - (len(neighbours) - 1) / 2) * min(16, box.width * 0.6 / len(neighbours))
+
+
+def _path(points: Sequence[tuple[float, float]]) -> str:
+    parts = [f"M{points[0][0]:.0f} {points[0][1]:.0f}"]
+    for (x0, y0), (x1, y1) in pairwise(points):
+        if round(x0) != round(x1):
+            middle = (y0 + y1) / 2
+            parts.append(f"C{x0:.0f} {middle:.0f} {x1:.0f} {middle:.0f} {x1:.0f} {y1:.0f}")
+        elif y0 != y1:
+            parts.append(f"V{y1:.0f}")
+    return "".join(parts)

@@ -1,0 +1,176 @@
+"""A run's events, gathered by step."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tramai.flow.events import Event
+from tramai.flow.history import History
+from tramai.flow.replay.timeline import Moment, Timeline
+from tramai.flow.values import Json
+
+_OUTCOMES = {
+    "step.completed": "completed",
+    "step.answered": "answered",
+    "step.failed": "failed",
+    "step.stopped": "stopped",
+}
+
+
+@dataclass(slots=True)
+class Span:
+    """One go at a step. A resume gives a failed or interrupted step another."""
+
+    start: Moment
+    end: Moment
+    status: str = "unfinished"
+
+
+@dataclass(slots=True, eq=False)
+class StepRecord:
+    id: str
+    stage: str
+    number: int
+    events: list[Event] = field(default_factory=list)
+    spans: list[Span] = field(default_factory=list)
+    route: Json = None
+    fault: Json = None  # a failure that came after its output, such as `no_route`
+    owner: "StepRecord | None" = None  # the sub-flow that it is in, or the step that forked it
+    branch: int | None = None
+    branches: set[int] = field(default_factory=set)  # of its own fork, that began
+    inner: list["StepRecord"] = field(default_factory=list)  # a sub-flow's steps, then its fork's
+    depth: int = 0
+    tokens: int = 0
+    cost: float | None = 0.0
+
+    @property
+    def name(self) -> str:
+        return self.stage.rpartition("/")[2]
+
+    @property
+    def status(self) -> str:
+        return self.spans[-1].status
+
+    @property
+    def attempts(self) -> int:
+        counted = sum(event.data.get("attempts", 0) for event in self.events)
+        return max(counted, len(self.spans))
+
+    @property
+    def is_routine(self) -> bool:
+        return self.status in ("completed", "answered") and self.attempts == 1 and not self.fault
+
+    @property
+    def is_pause(self) -> bool:
+        return any(event.kind == "step.paused" for event in self.events)
+
+    def seconds(self, timeline: Timeline) -> float:
+        """How long a pause waited, or any other step ran."""
+        if self.is_pause:
+            return self.spans[-1].end.time - self.spans[0].start.time
+        return sum(timeline.worked(span.end) - timeline.worked(span.start) for span in self.spans)
+
+    def sub_flows(self) -> list["StepRecord"]:
+        """Those that it is inside."""
+        found, step = [], self
+        while step.owner is not None:
+            if step.branch is None:
+                found.append(step.owner)
+            step = step.owner
+        return found
+
+
+def gather(events: Sequence[Event], history: History, timeline: Timeline) -> list[StepRecord]:
+    """In reading order: after a step come its sub-flow's steps, then its branches, one after another."""
+    steps: dict[str, StepRecord] = {}
+    for event, moment in zip(events, timeline.moments, strict=True):
+        if event.step_id is not None:
+            if event.step_id not in steps:
+                steps[event.step_id] = _new(event.step_id, event.stage or "", steps)
+            _add(steps[event.step_id], event, moment, timeline)
+        named = steps.get(event.data["failure"]["step_id"]) if "failure" in event.data else None
+        if named is not None and named.status in ("completed", "answered"):
+            named.fault = event.data["failure"]
+    waiting = history.requests if history.status not in ("completed", "cancelled") else {}
+    waits = {step for id in waiting for step in (steps[id], *steps[id].sub_flows())}
+    for step in steps.values():
+        if step.status == "unfinished":
+            _settle(step, step in waits, history.status, timeline)
+
+    ordered, pending = [], [step for step in reversed(steps.values()) if step.owner is None]
+    while pending:
+        ordered.append(step := pending.pop())
+        pending += reversed(sorted(step.inner, key=lambda each: -1 if each.branch is None else each.branch))
+    return ordered
+
+
+def _new(id: str, stage: str, steps: dict[str, StepRecord]) -> StepRecord:
+    """An id is "stage#visit", after "owner/" in a sub-flow and after "owner/index/" in a branch."""
+    step, prefix = StepRecord(id, stage, len(steps)), id.rpartition("/")[0]
+    forker, _, index = prefix.rpartition("/")
+    if prefix:
+        step.owner = owner = steps[forker if index.isdigit() else prefix]
+        step.depth = owner.depth + 1
+        owner.inner.append(step)
+        if index.isdigit():
+            step.branch = int(index)
+            owner.branches.add(step.branch)
+    return step
+
+
+def _add(step: StepRecord, event: Event, moment: Moment, timeline: Timeline) -> None:
+    kind, data = event.kind, event.data
+    step.events.append(event)
+    is_open = bool(step.spans) and step.status == "unfinished"
+    was_lost = kind == "step.started" or data.get("failure", {}).get("code") == "outcome_unknown"
+    if is_open and was_lost and not step.inner:
+        cut = step.spans[-1]
+        cut.status, cut.end, is_open = "interrupted", timeline.end_of(cut.end.stretch), False
+    if kind == "route.taken":
+        step.route, step.fault = data, None
+        if not step.spans:  # START
+            step.spans.append(Span(moment, moment, "completed"))
+        if "handles" in data and step.status != "failed":
+            step.fault = {"code": data["handles"], "message": ""}
+        return
+    if not is_open:
+        step.spans.append(Span(moment, moment))
+    step.spans[-1].end, step.spans[-1].status = moment, _OUTCOMES.get(kind, "unfinished")
+    if kind in _OUTCOMES and "usage" in data:
+        for each in (step, *step.sub_flows()):
+            each.tokens += data["usage"]["input_tokens"] + data["usage"]["output_tokens"]
+            each.cost = None if each.cost is None or data["cost"] is None else each.cost + data["cost"]
+
+
+def _settle(step: StepRecord, waits: bool, run_status: str, timeline: Timeline) -> None:
+    """Say what became of a step that has no ending of its own. Its sub-flows are settled before it."""
+    span, last = step.spans[-1], timeline.end_of(-1)
+    over = [each.spans[-1].end for each in step.sub_flows() if each.status not in ("unfinished", "waiting")]
+    is_work = not step.inner and not step.is_pause
+    if waits:
+        span.status, span.end = "waiting", last
+    elif is_work and span.end.stretch < last.stretch:
+        span.status, span.end = "interrupted", timeline.end_of(span.end.stretch)
+    elif over or run_status != "running":
+        span.status, span.end = "stopped", max(span.end, over[0] if over else last)
+    else:
+        span.end = last
+
+
+def folded(steps: Sequence[StepRecord]) -> list[list[StepRecord]]:
+    """Rows of one step, and of many where stages repeat with nothing to tell the visits apart."""
+    totals = Counter((step.stage, step.status) for step in steps)
+    seen: Counter[tuple[str, str]] = Counter()
+    rows: list[list[StepRecord]] = []
+    folding = False
+    for step in steps:
+        kind = step.stage, step.status
+        seen[kind] += 1
+        is_dull = step.is_routine or step.status in ("stopped", "waiting", "interrupted", "unfinished")
+        folds = is_dull and totals[kind] > 12 and 4 < seen[kind] < totals[kind]
+        if folds and folding:
+            rows[-1].append(step)
+        else:
+            rows.append([step])
+        folding = folds
+    return rows
