@@ -147,3 +147,19 @@ def test_importing_loads_no_vendor_sdk_and_no_extra():
     }
     source = "import sys, tramai, tramai.providers, tramai.testing, tramai_memory; print(*sys.modules)"
     assert not heavy & set(subprocess.check_output([sys.executable, "-c", source], text=True).split())
+
+
+def test_a_dropped_engine_may_be_collected_while_another_starts_its_thread(echo):
+    body = """
+        from tramai.testing import FakeProvider
+        gc.disable()
+        cycle = [TramaiEngine(FakeProvider(["ok"])).create(Desk)]
+        cycle[0].say("Hi")
+        cycle.append(cycle)
+        del cycle
+        bootstrap = threading.Thread._bootstrap_inner
+        threading.Thread._bootstrap_inner = lambda thread: (gc.collect(), bootstrap(thread))
+        signal.alarm(30)
+        print(desk.say("alive"))
+    """
+    assert script(echo, body) == "alive\n"

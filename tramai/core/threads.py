@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 # Guards every short update of state that threads share. A fork waits for it, so a child never
-# inherits it locked. Never hold it over I/O, an `await` or a user's code.
+# inherits it locked. Never hold it over I/O, an `await`, a thread's start or a user's code.
 STATE_LOCK = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(

@@ -27,7 +27,6 @@ class _Worker:
         self.stopped = False
         self.thread = threading.Thread(target=self._serve, name="tramai-loop", daemon=True)
         _RUNNING.add(self)
-        self.thread.start()
 
     def _serve(self) -> None:
         try:
@@ -52,7 +51,7 @@ class _Worker:
             if not self.stopped:
                 self.stopped = True
                 self.loop.call_soon_threadsafe(self.loop.stop)
-        if wait and self.thread is not threading.current_thread():
+        if wait and self.thread.is_alive() and self.thread is not threading.current_thread():
             self.thread.join(2 * _GRACE)
 
 
@@ -91,11 +90,12 @@ class LoopThread:
 
     def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
         """Run `coroutine` with the caller's context variables, and wait for it."""
-        job = _Job(coroutine)
+        job, is_new = _Job(coroutine), False
         with STATE_LOCK:
             worker = self._worker
             if worker is None or worker.stopped or worker.pid != os.getpid():
                 worker = self._worker = _Worker()
+                is_new = True
                 weakref.finalize(self, worker.stop, wait=False).atexit = False
             if worker.thread.ident == threading.get_ident():
                 coroutine.close()
@@ -105,6 +105,8 @@ class LoopThread:
                 )
             worker.loop.call_soon_threadsafe(job.start)
         try:
+            if is_new:  # not under the lock: `start` waits for the thread, where a finalizer may need it
+                worker.thread.start()
             job.finished.acquire()
         except BaseException:  # Ctrl-C
             with contextlib.suppress(RuntimeError):

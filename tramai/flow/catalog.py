@@ -39,8 +39,9 @@ class Catalog:
         if graph not in self._services:
             kinds = list(dict.fromkeys(graph.services()))
             if self._engine is None and kinds:
-                raise ConfigurationError(
-                    f"A stage needs the service {kinds[0].__name__}. Give the runner an engine."
-                )
-            self._services[graph] = {kind: self._engine.create(kind) for kind in kinds if self._engine}
+                raise ConfigurationError(f"A stage needs a {kinds[0].__name__}. Give the runner an engine.")
+            engine = self._engine
+            self._services[graph] = {
+                kind: engine if kind is TramaiEngine else engine.create(kind) for kind in kinds if engine
+            }
         return self._services[graph]

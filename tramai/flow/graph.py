@@ -21,7 +21,7 @@ Hook = Callable[[Any, Callable[[], Any]], Any]
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Work:
-    """A stage's function. `fills` has a service class, or `None` for the context, by parameter."""
+    """A stage's function. `fills` has a service's or the engine's class, or `None` for the context."""
 
     function: Callable[..., Any]
     fills: Mapping[str, type | None]

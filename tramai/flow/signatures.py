@@ -9,6 +9,7 @@ from typing import Any
 from tramai.core.checks import number_problem
 from tramai.core.errors import ConfigurationError
 from tramai.core.hints import type_hints
+from tramai.engine.engine import TramaiEngine
 from tramai.flow.context import StageContext
 from tramai.flow.graph import Work
 from tramai.flow.nodes import Skill, Stage, StageSettings
@@ -54,7 +55,7 @@ def read_stage(
 
 
 def _is_filled(hint: object) -> bool:
-    return hint is StageContext or service_note(hint) is not None
+    return hint is StageContext or hint is TramaiEngine or service_note(hint) is not None
 
 
 def setting_problems(settings: StageSettings) -> list[str]:

@@ -93,7 +93,7 @@ class HttpProvider:
                 return read_body(self._wire, await incoming.read(MAX_BODY), incoming.secrets)
             finally:
                 await incoming.aclose()
-        except (ProviderError, *transport.errors) as error:
+        except self._failures as error:
             failure = self._safe(error, incoming)
         raise failure
 
@@ -112,12 +112,12 @@ class HttpProvider:
                         break
                 rest, response = reading.finish()
                 # Reading to the end keeps the connection, but the answer is whole whatever happens here.
-                with contextlib.suppress(TimeoutError, ProviderError, *transport.errors):
+                with contextlib.suppress(TimeoutError, *self._failures):
                     async with asyncio.timeout(_DRAIN_SECONDS):
                         await incoming.read(MAX_ERROR_BODY)
             finally:
                 await incoming.aclose()
-        except (ProviderError, *transport.errors) as error:
+        except self._failures as error:
             failure = self._safe(error, incoming)
         else:
             if rest:
@@ -133,6 +133,10 @@ class HttpProvider:
         """Close the connections. A later request opens new ones."""
         if "_transport" in vars(self):
             await self._transport.aclose()
+
+    @cached_property
+    def _failures(self) -> tuple[type[Exception], ...]:
+        return (ProviderError, *self._transport.errors)
 
     @cached_property
     def _transport(self) -> Transport:
@@ -157,7 +161,7 @@ class HttpProvider:
     async def _refused(self, incoming: Incoming) -> ProviderError:
         body = b""
         # The status and headers say enough if the body breaks off.
-        with contextlib.suppress(ProviderError, *self._transport.errors):
+        with contextlib.suppress(*self._failures):
             body = await incoming.read(MAX_ERROR_BODY)
         return from_status(incoming.status, incoming.response.headers, body, self._vendor.not_found_hint)
 

@@ -56,9 +56,9 @@ class SdkTransport:
             )
         except self._sdk.APIStatusError as error:
             response = error.response
-        except (ConfigurationError, *self.errors):
-            raise
         except Exception as error:  # Signing in raises the errors of each cloud's own library.
+            if isinstance(error, (ConfigurationError, *self.errors)):
+                raise
             raise ProviderError(
                 f"The SDK's client sent no request. {type(error).__name__}: {error}"
             ) from None

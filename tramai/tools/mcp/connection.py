@@ -31,7 +31,7 @@ class NotSentError(Exception):
 
 
 class Connection(Generic[Offer]):
-    """Connects at once, and never again. `adopt` turns the server's tool list into what `offer` gives."""
+    """Connects at `start`, and never again. `adopt` turns the server's tool list into what `offer` gives."""
 
     def __init__(self, target: Target, timeout: float, adopt: "Callable[[list[types.Tool]], Offer]") -> None:
         self._target, self._timeout, self._adopt = target, timeout, adopt
@@ -44,6 +44,8 @@ class Connection(Generic[Offer]):
         self.in_doubt = False  # a request was left unanswered
         self._thread = threading.Thread(target=self._serve, name="tramai-mcp", daemon=True)
         _OPEN.add(self)
+
+    def start(self) -> None:
         self._thread.start()
 
     @property

@@ -68,10 +68,12 @@ class Link:
         with STATE_LOCK:
             if self._closed:
                 raise ConfigurationError("The engine was closed during this call.")
-            if not self._connections or not self._connections[-1].is_usable:
-                new = Connection(self._target, max(self._timeout, MIN_START_TIME), self._adopt)
-                self._connections = [*(each for each in self._connections if each.is_open), new]
-            return self._connections[-1]
+            if self._connections and self._connections[-1].is_usable:
+                return self._connections[-1]
+            new = Connection(self._target, max(self._timeout, MIN_START_TIME), self._adopt)
+            self._connections = [*(each for each in self._connections if each.is_open), new]
+        new.start()
+        return new
 
     def _adopt(self, listed: "list[types.Tool]") -> Offer:
         offer = Offer()
