@@ -21,7 +21,7 @@ async def check(invoice: Invoice, context: StageContext) -> Invoice:
 
 
 flow.route(START, to=read)
-flow.route(read, when=lambda invoice: assert_type(invoice, Invoice).total > 0, to=check)
+flow.route(read, when=lambda invoice: invoice.total > 0, to=check)
 flow.route(read, on_error=True, when=lambda failure: failure.retryable, to=END)
 flow.route(check, when=lambda v: v.total > 0, to=END, send=lambda v, context: v.total + context.visit)
 

@@ -96,7 +96,7 @@ class Connection(Generic[Offer]):
                     self._loop.call_soon_threadsafe(self._stop.set)
 
     def wait_closed(self) -> None:
-        if self.is_open:
+        if self.is_open and self._thread.is_alive():
             self._thread.join(_GRACE)
 
     def _serve(self) -> None:
