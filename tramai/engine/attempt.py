@@ -104,7 +104,7 @@ class Attempt:
             plain = [replace(message, provider_data=None) for message in request.messages]
             call.watch.tell("on_provider_request", replace(request, messages=plain))
         try:
-            async with self._silence.watching():
+            async with self._silence:
                 if call.sink is not None:
                     return await self._stream(request, call.sink)
                 try:

@@ -52,7 +52,9 @@ class SecretFilter:
             return piece
         shown = min(len(self._open), _SHOWN)
         text = self._secrets.hide_in_reply(self._open + piece)
-        start = min(_open_start(text, value) for value in self._secrets.realistic)
+        start = len(text)
+        for value in self._secrets.realistic:
+            start = min(start, _open_start(text, value))
         self._open = text[start:]
         return text[shown : start + _SHOWN]
 

@@ -30,6 +30,8 @@ class Template:
             tree = _environment().parse(self._source)
             self.names = frozenset(meta.find_undeclared_variables(tree))
             self._compiled = _environment().from_string(tree)
+            # Jinja copies these for each rendering, and its own ChainMap is slow to copy.
+            self._compiled.globals = dict(self._compiled.globals)
         except TemplateSyntaxError as error:
             raise ConfigurationError(
                 f"The template is not valid Jinja2 at line {error.lineno}: {error.message} "
@@ -39,12 +41,16 @@ class Template:
     def render(self, values: Mapping[str, Any]) -> str:
         if self._compiled is None:
             return self._source
-        from jinja2 import TemplateError
-
         try:
             return self._compiled.render(values)
-        except TemplateError as error:
+        except _template_error() as error:
             raise ConfigurationError(f"The prompt template failed: {error}") from None
+
+
+def _template_error() -> type[Exception]:
+    from jinja2 import TemplateError
+
+    return TemplateError
 
 
 @cache

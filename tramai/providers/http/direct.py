@@ -3,7 +3,7 @@
 import functools
 import os
 import ssl
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from typing import Any
 from urllib.request import getproxies
 
@@ -25,9 +25,9 @@ _LARGE_BODY = 1 << 19
 
 
 class _Pool(HttpxAiohttpClient):
-    async def send(self, request: httpx.Request, **_: Any) -> httpx.Response:
-        """Skip cookies, redirects, auth flows, and the log line that would show the URL's query."""
-        return await self._transport_for_url(request.url).handle_async_request(request)
+    def exchange(self, request: httpx.Request) -> Awaitable[httpx.Response]:
+        """`send` without cookies, redirects, auth flows, or the log line that would show the URL's query."""
+        return self._transport_for_url(request.url).handle_async_request(request)
 
 
 class DirectTransport:
@@ -57,11 +57,12 @@ class DirectTransport:
         request = httpx.Request(
             "POST", self._url, headers=self._headers, stream=httpx.ByteStream(content), extensions=_EXTENSIONS
         )
+        request.headers.encoding = "ascii"  # `Address` has checked this; httpx would find it out each time
         if len(content) < _LARGE_BODY:
             request.read()
         else:  # Left as a stream, since aiohttp warns of a large body given as bytes.
             request.headers["content-length"] = str(len(content))
-        return Incoming(await self._pools.get(self._open).send(request), self._address.secrets)
+        return Incoming(await self._pools.get(self._open).exchange(request), self._address.secrets)
 
     async def aclose(self) -> None:
         await self._pools.aclose()
