@@ -1,0 +1,107 @@
+"""The subcommands and their options."""
+
+import argparse
+import shlex
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any, NoReturn
+
+from tramai.cli.report import Exit
+from tramai.flow.events import RECORDINGS
+
+_RUNS = "tramai-runs.db"
+
+_EPILOG = """\
+examples:
+  tramai run review:flow '{"topic": "tides"}' --run-id r1
+  tramai answer r1 '{"ok": true}' --flow review:flow
+  tramai run triage.json --file ticket.txt --text --stages shop:STAGES
+  tramai replay r1 > r1.html
+
+Results go to stdout, as JSON but for replay and graph. All else goes to stderr.
+
+exit codes:
+  0 completed, or done   1 failed   2 usage or configuration   3 paused
+  4 cancelled   5 busy elsewhere   6 a store or file failed   130 interrupted
+"""
+
+_FLOW = "MODULE:NAME of a Flow, importable from this folder, or a JSON file"
+_ARGUMENTS: dict[str, dict[str, Any]] = {
+    "flow": {"metavar": "FLOW", "help": _FLOW},
+    "run_id": {"metavar": "RUN_ID", "help": "as `tramai list` shows it"},
+    "value": {
+        "metavar": "VALUE",
+        "nargs": "?",
+        "help": "JSON, or plain text where the flow takes a str; - reads standard input",
+    },
+    "--file": {"metavar": "PATH", "help": "read VALUE from a UTF-8 file"},
+    "--text": {"action": "store_true", "help": "take VALUE as plain text, whatever the flow takes"},
+    "--run-id": {"metavar": "ID", "help": "name the run; a known id gives its result, or goes on"},
+    "--session-id": {"metavar": "ID", "help": "the session that the run reads and saves"},
+    "--recording": {
+        "choices": RECORDINGS,
+        "default": "events",
+        "help": "replay adds what models saw and said, forensic adds tracebacks (default: events)",
+    },
+    "--request": {"metavar": "ID", "help": "the request to answer, if several are open"},
+    "--force": {"action": "store_true", "help": "run again a stage whose outcome is unknown"},
+    "--flow": {"metavar": "FLOW", "help": "the run's MODULE:NAME; not needed if it began from JSON"},
+    "--stages": {"metavar": "MODULE:NAME", "help": "a dictionary of the functions that a JSON flow names"},
+    "--model": {"help": "such as openai:MODEL or ollama:MODEL (default: the local model)"},
+    "--engine": {"metavar": "MODULE:NAME", "help": "your own TramaiEngine, in place of --model"},
+    "--sessions": {"metavar": "STORE", "help": "a SQLite file or a Redis URL (default: the runs file)"},
+    "--reason": {"metavar": "TEXT", "default": "", "help": "kept in the run's journal"},
+    "--limit": {"metavar": "N", "type": int, "default": 100, "help": "how many (default: 100)"},
+    "--runs": {"metavar": "PATH", "default": _RUNS, "help": f"the SQLite file of runs (default: {_RUNS})"},
+    "--namespace": {"metavar": "NAME", "help": "keeps one tenant's runs and sessions from another's"},
+}
+
+_PLACE = "--runs --namespace"
+_SETUP = f"--stages --model --engine --sessions {_PLACE}"
+_COMMANDS = {
+    "run": ("Run a flow on an input", f"flow value --file --text --run-id --session-id --recording {_SETUP}"),
+    "answer": ("Answer a paused run, and go on", f"run_id value --file --text --request --flow {_SETUP}"),
+    "resume": ("Go on with an interrupted or failed run", f"run_id --force --flow {_SETUP}"),
+    "list": ("List runs, the newest first", f"--limit {_PLACE}"),
+    "show": ("Show a run's state, input and steps", f"run_id {_PLACE}"),
+    "cancel": ("Stop a run for good, wherever it is running", f"run_id --reason {_PLACE}"),
+    "delete": ("Delete a run, with all that it recorded", f"run_id {_PLACE}"),
+    "replay": ("Print a run's replay, as one HTML page", f"run_id {_PLACE}"),
+    "graph": ("Check a flow, and print its graph as Mermaid", "flow --stages"),
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(Exit.USAGE, f"tramai: {message}. See `{self.prog} --help`.\n")
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = _Parser(
+        prog="tramai",
+        description="Run flows, and look after their runs.",
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"tramai {version('tramai')}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, (summary, arguments) in _COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=f"{summary}.", allow_abbrev=False)
+        command.set_defaults(command=name)
+        for argument in arguments.split():
+            command.add_argument(argument, **_ARGUMENTS[argument])
+    if argv and argv[0] in _COMMANDS:  # a parent parser would lose a VALUE that follows an option
+        return commands.choices[argv[0]].parse_intermixed_args(argv[1:])
+    return parser.parse_args(argv)
+
+
+def next_command(given: argparse.Namespace, command: str, *words: str) -> str:
+    """A command line that goes on with the same flow, engine and stores."""
+    line = ["tramai", command, *words]
+    for option in ("--flow", *_SETUP.split()):
+        value = getattr(given, option[2:])
+        if value is not None and value != _ARGUMENTS[option].get("default"):
+            is_secret = option == "--sessions" and "://" in value  # a URL may hold a password
+            line += [option, "REDIS_URL" if is_secret else value]
+    return shlex.join(line)

@@ -1,0 +1,75 @@
+"""Carries out a parsed command line."""
+
+import asyncio
+from argparse import Namespace
+from contextlib import AsyncExitStack
+from dataclasses import asdict
+
+from tramai.cli import report, running
+from tramai.cli.loading import Named, load
+from tramai.cli.report import Exit, as_text, say, timestamp
+from tramai.cli.stores import has_runs, open_runs
+from tramai.core.errors import StoreError, TramaiError
+from tramai.flow import FlowRunner, RunBusyError, RunError
+from tramai.service.options import call_options
+
+_EXITS = {RunBusyError: Exit.BUSY, StoreError: Exit.STORE}
+
+
+def execute(arguments: Namespace) -> tuple[Exit, str]:
+    """The exit code, and the text for stdout."""
+    try:
+        named = load(arguments)
+        if arguments.command == "graph" and named.flow:
+            return Exit.COMPLETED, named.flow.to_mermaid().rstrip() + "\n"
+        with call_options(namespace=arguments.namespace):
+            return asyncio.run(_dispatch(arguments, named))
+    except TramaiError as error:
+        say(f"tramai: {error}")
+        return next((code for kind, code in _EXITS.items() if isinstance(error, kind)), Exit.USAGE), ""
+    except KeyboardInterrupt:
+        return Exit.INTERRUPTED, ""
+
+
+async def _dispatch(arguments: Namespace, named: Named) -> tuple[Exit, str]:
+    async with AsyncExitStack() as stack:
+        if arguments.command == "run":
+            return await running.run(arguments, named, stack)
+        if arguments.command in ("resume", "answer"):
+            return await running.resume(arguments, named, stack)
+        is_empty = arguments.command == "list" and not has_runs(arguments)
+        runner = FlowRunner(runs=None if is_empty else open_runs(arguments, stack))
+        return Exit.COMPLETED, await _ON_RUNS[arguments.command](runner, arguments)
+
+
+async def _list(runner: FlowRunner, arguments: Namespace) -> str:
+    return as_text(
+        [
+            asdict(run) | {"started": timestamp(run.started), "updated": timestamp(run.updated)}
+            for run in await runner.list_runs(limit=arguments.limit)
+        ]
+    )
+
+
+async def _show(runner: FlowRunner, arguments: Namespace) -> str:
+    return as_text(report.details(await runner.journal(arguments.run_id)))
+
+
+async def _cancel(runner: FlowRunner, arguments: Namespace) -> str:
+    await runner.cancel(arguments.run_id, reason=arguments.reason.encode(errors="replace").decode())
+    journal = await runner.journal(arguments.run_id)
+    if journal.status == "completed":
+        raise RunError(f"The run {arguments.run_id!r} has completed, so it cannot be cancelled.")
+    return as_text(report.outcome(journal))
+
+
+async def _delete(runner: FlowRunner, arguments: Namespace) -> str:
+    await runner.delete(arguments.run_id)
+    return as_text({"run_id": arguments.run_id, "status": "deleted"})
+
+
+async def _replay(runner: FlowRunner, arguments: Namespace) -> str:
+    return (await runner.journal(arguments.run_id)).to_html()
+
+
+_ON_RUNS = {"list": _list, "show": _show, "cancel": _cancel, "delete": _delete, "replay": _replay}

@@ -1,0 +1,111 @@
+"""Finds what a command line names: flows, engines, stage functions and values."""
+
+import importlib
+import sys
+import traceback
+from argparse import Namespace
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import from_json
+
+from tramai.core.checks import suggest
+from tramai.core.errors import ConfigurationError, TramaiError
+from tramai.engine.engine import TramaiEngine
+from tramai.flow import Flow
+from tramai.flow.values import Codec
+
+
+@dataclass(frozen=True)
+class Named:
+    flow: Flow[Any, Any] | None
+    stages: Mapping[str, Any]
+    engine: TramaiEngine | None
+    text: str | None  # of an input or an answer
+
+
+def load(arguments: Namespace) -> Named:
+    """Done before the loop starts: a module may run a loop of its own, and Ctrl-C must end a read."""
+    flow, stages, engine = (getattr(arguments, name, None) for name in ("flow", "stages", "engine"))
+    if engine is not None and arguments.model is not None:
+        raise ConfigurationError("Give --model or --engine, not both: an engine has its own model.")
+    functions = {} if stages is None else _imported(stages, Mapping)
+    if flow is not None and is_file(flow):
+        flow = Flow.from_spec(_read(flow, "Name a JSON file, or a Flow as MODULE:NAME."), stages=functions)
+    elif flow is not None:
+        if stages is not None:
+            raise ConfigurationError("--stages is for flows in JSON. Leave it out.")
+        flow = _imported(flow, Flow)
+    engine = None if engine is None else _imported(engine, TramaiEngine)
+    return Named(flow, functions, engine, _given_text(arguments) if "value" in arguments else None)
+
+
+def is_file(flow: str) -> bool:
+    return flow.lower().endswith(".json") or (":" not in flow and not flow.endswith(".py"))
+
+
+def parse_value(text: str, codec: Codec, what: str, *, is_text: bool) -> Any:
+    """The type that is wanted decides between text and JSON, never the look of the value."""
+    data = text
+    if not is_text and codec.schema.get("type") != "string":
+        try:
+            data = from_json(text.encode(), allow_inf_nan=False)
+        except ValueError as error:
+            raise ConfigurationError(
+                f"The {what} is not JSON: {error}. Use --text for plain text, or --file for a file."
+            ) from None
+    try:
+        return codec.load(data)
+    except ValueError as error:
+        raise ConfigurationError(f"The {what} is not valid. {error}") from None
+
+
+def _given_text(arguments: Namespace) -> str:
+    if (arguments.value is None) == (arguments.file is None):
+        what = "input" if arguments.command == "run" else "answer"
+        raise ConfigurationError(f"Give the {what} once: as an argument, as --file PATH, or as - for stdin.")
+    if arguments.value not in (None, "-"):
+        return str(arguments.value)
+    return _read(arguments.value or arguments.file, "Check the path.").removesuffix("\n")
+
+
+def _read(path: str, fix: str) -> str:
+    name = "standard input" if path == "-" else repr(path)
+    try:
+        with open(0 if path == "-" else path, encoding="utf-8-sig", closefd=path != "-") as file:
+            return file.read()
+    except OSError as error:
+        raise ConfigurationError(f"Cannot read {name}: {error.strerror}. {fix}") from None
+    except UnicodeDecodeError:
+        raise ConfigurationError(f"Cannot read {name}: it is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _imported(reference: str, kind: type) -> Any:
+    module_name, _, name = reference.partition(":")
+    if module_name.endswith(".py") or not all(map(str.isidentifier, [*module_name.split("."), name])):
+        raise ConfigurationError(
+            f"{reference!r} is not MODULE:NAME. For the name flow in jobs/review.py, write jobs.review:flow."
+        )
+    try:
+        module = importlib.import_module(module_name)
+    except (Exception, SystemExit) as error:
+        raise ConfigurationError(f"Cannot import {module_name}: {_cause(error)}") from None
+    if not hasattr(module, name):
+        others = [each for each, value in vars(module).items() if isinstance(value, kind) and each[0] != "_"]
+        raise ConfigurationError(f"The module {module_name} has no {name!r}. {suggest(name, others)}")
+    if not isinstance(found := getattr(module, name), kind):
+        raise ConfigurationError(f"{reference} must be a {kind.__name__}, not a {type(found).__name__}.")
+    return found
+
+
+def _cause(error: BaseException) -> str:
+    """What went wrong, and on which of the user's lines."""
+    cause = str(error) if isinstance(error, TramaiError) else f"{type(error).__name__}: {error}"
+    frames = traceback.extract_tb(error.__traceback__)
+    if own := [frame for frame in frames if frame.name == "<module>"]:
+        return f"{cause} ({Path(own[-1].filename).name}, line {own[-1].lineno})"
+    if isinstance(error, ModuleNotFoundError):
+        return f"{error}. It must be in the current folder, or installed for {sys.executable}."
+    return cause

@@ -1,0 +1,121 @@
+"""The subcommands that run stages: run, resume and answer."""
+
+import asyncio
+import functools
+from argparse import Namespace
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from typing import Any
+
+from tramai.cli import report
+from tramai.cli.arguments import next_command
+from tramai.cli.loading import Named, is_file, parse_value
+from tramai.cli.report import Exit, say
+from tramai.cli.stores import open_runs, open_sessions
+from tramai.core.errors import ConfigurationError, StoreError
+from tramai.engine.engine import TramaiEngine
+from tramai.flow import Event, Failed, Flow, FlowRunner, Journal, RunError, RunResult, lifecycle
+from tramai.flow.history import History
+
+
+async def run(arguments: Namespace, named: Named, stack: AsyncExitStack) -> tuple[Exit, str]:
+    flow = named.flow
+    assert flow is not None and named.text is not None
+    input = parse_value(named.text, flow._graph().input, "input", is_text=arguments.text)
+    arguments.run_id = lifecycle.new_run_id(arguments.run_id)
+    has_session, is_recorded = arguments.session_id is not None, arguments.recording != "off"
+    if arguments.sessions is not None and not has_session:
+        raise ConfigurationError("--sessions needs --session-id, which says whose session it is.")
+    if is_file(arguments.flow):
+        arguments.flow = None  # later commands take it from the journal
+    runner = FlowRunner(
+        await stack.enter_async_context(named.engine or TramaiEngine(model=arguments.model)),
+        sessions=open_sessions(arguments, stack) if has_session else None,
+        runs=open_runs(arguments, stack, create=True) if is_recorded else None,
+        recording=arguments.recording,
+    )
+    start = functools.partial(
+        runner.run, flow, input, run_id=arguments.run_id, session_id=arguments.session_id
+    )
+    return await _follow(start, runner if is_recorded else None, arguments)
+
+
+async def resume(arguments: Namespace, named: Named, stack: AsyncExitStack) -> tuple[Exit, str]:
+    runs = open_runs(arguments, stack)
+    history = History((await FlowRunner(runs=runs).journal(arguments.run_id)).events)
+    flow = named.flow or _recorded_flow(history, named)
+    lifecycle.check_same_flow(flow._graph(), arguments.run_id, history)
+    answers = {} if named.text is None else _answers(flow, history, named.text, arguments)
+    runner = FlowRunner(
+        await stack.enter_async_context(named.engine or TramaiEngine(model=arguments.model)),
+        sessions=None if history.opening.data["session_id"] is None else open_sessions(arguments, stack),
+        runs=runs,
+    )
+    force = getattr(arguments, "force", False)
+    go_on = functools.partial(runner.resume, flow, arguments.run_id, answers=answers, force=force)
+    return await _follow(go_on, runner, arguments)
+
+
+def _recorded_flow(history: History, named: Named) -> Flow[Any, Any]:
+    began = history.opening.data
+    if began["spec"] is None:  # a journal never chooses the code that is imported
+        raise ConfigurationError(f"The flow {began['flow']!r} is Python code. Add --flow MODULE:NAME.")
+    return Flow.from_spec(began["spec"], stages=named.stages)
+
+
+def _answers(flow: Flow[Any, Any], history: History, text: str, arguments: Namespace) -> dict[str, Any]:
+    waiting = {} if history.status in ("completed", "cancelled") else history.requests
+    if not waiting:
+        raise RunError(f"The run {arguments.run_id!r} has no open request. Its status is {history.status}.")
+    id = next(iter(waiting)) if arguments.request is None and len(waiting) == 1 else arguments.request
+    if id not in waiting:
+        raise RunError(f"Choose an open request with --request: {', '.join(waiting)}.")
+    _, pause = flow._graph().locate(waiting[id].stage or "")
+    return {id: parse_value(text, pause.output, "answer", is_text=arguments.text)}
+
+
+async def _follow(
+    start: Callable[..., Awaitable[RunResult[Any]]], recorder: FlowRunner | None, arguments: Namespace
+) -> tuple[Exit, str]:
+    """Show a run's progress, and say how it ended and how to go on. `recorder` has its journal, if any."""
+    run_id, unrecorded = arguments.run_id, []
+    began = False
+
+    def on_event(event: Event) -> None:
+        nonlocal began
+        if not began:
+            say(f"Running {run_id}")
+        began = True
+        if recorder is None:
+            unrecorded.append(event)
+        report.show_progress(event)
+
+    def advise(state: str, command: str, *words: str) -> None:
+        if recorder is None:
+            say(f"{state} It cannot go on, as --recording is off.")
+        else:
+            say(f"{state} To go on: {next_command(arguments, command, run_id, *words)}")
+
+    try:
+        result = await start(on_event=on_event)
+    except (asyncio.CancelledError, StoreError):
+        if began:
+            advise("The run was interrupted.", "resume")
+        raise
+    if (
+        isinstance(result, Failed)
+        and result.failure.code == "invalid_input"
+        and result.failure.step_id == "START#1"
+        and not began
+    ):
+        raise ConfigurationError(result.failure.message)
+    outcome = report.outcome(await recorder.journal(run_id) if recorder else Journal(run_id, unrecorded))
+    status = outcome["status"]
+    if status == "paused":
+        choice = ["--request", outcome["requests"][0]["id"]] if len(outcome["requests"]) > 1 else []
+        advise("The run is paused.", "answer", "VALUE", *choice)
+    elif status == "failed":
+        force = ["--force"] if outcome["failure"]["code"] == "outcome_unknown" else []
+        advise(f"The run failed ({outcome['failure']['code']}).", "resume", *force)
+    # It is "running" if another process has resumed it already.
+    return Exit.BUSY if status == "running" else Exit[status.upper()], report.as_text(outcome)
