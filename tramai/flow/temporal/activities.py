@@ -1,0 +1,132 @@
+"""What a worker does for the workflow. Each activity gets a piece of the log, and its packed fields."""
+
+import asyncio
+import time
+from dataclasses import asdict
+from typing import Any
+
+from cachetools import LRUCache
+from pydantic_core import from_json, to_json
+from temporalio import activity
+from temporalio.exceptions import ApplicationError
+
+from tramai.core.errors import ConfigurationError
+from tramai.core.sessions import SessionStore
+from tramai.core.threads import call_plugin
+from tramai.flow.catalog import Catalog
+from tramai.flow.events import Event, is_recorded
+from tramai.flow.performer import Performer
+from tramai.flow.results import Failure, RunError
+from tramai.flow.step import Step
+from tramai.flow.temporal import wire
+from tramai.flow.temporal.library import Library
+from tramai.flow.temporal.reader import Reader
+from tramai.service.options import call_options
+
+HEARTBEAT = 0.5  # seconds. A cancellation comes as the answer to one.
+_CACHE_BYTES = 64_000_000
+
+
+class Activities:
+    def __init__(self, library: Library, catalog: Catalog, sessions: SessionStore | None) -> None:
+        self._library, self._catalog, self._sessions = library, catalog, sessions
+        self._values: LRUCache[tuple[str | None, str], bytes] = LRUCache(_CACHE_BYTES, getsizeof=len)
+        self._reading = asyncio.Lock()  # so that a fork's steps read the history once
+
+    @activity.defn(name=wire.OPEN)
+    async def open(self, piece: bytes, packed: bytes) -> bytes:
+        """Check that the run can begin, and give its stored session."""
+        fields = await self._unpack(piece, packed)
+        try:
+            self._catalog.services(self._library.find(fields["flow"]))
+            key = fields["session_key"]
+            session = to_json({} if key is None else dict(await call_plugin(self._store().load, key)))
+            if problem := wire.size_problem("The stored session", session):
+                raise RunError(problem)
+        except (RunError, ConfigurationError) as error:
+            raise ApplicationError(str(error), type=type(error).__name__, non_retryable=True) from None
+        return session
+
+    @activity.defn(name=wire.SAVE)
+    async def save(self, piece: bytes, packed: bytes) -> bytes:
+        fields = await self._unpack(piece, packed)
+        await call_plugin(self._store().save, fields["session_key"], fields["changed"], fields["removed"])
+        return b""
+
+    @activity.defn(name=wire.RECORD)
+    async def record(self, piece: bytes, packed: bytes) -> bytes:
+        """Scheduling this put `piece` in the history, which is all that it is for."""
+        return b""
+
+    @activity.defn(name=wire.STEP)
+    async def step(self, piece: bytes, packed: bytes) -> bytes:
+        """The step's events. A stage's failure is among them, so Temporal does not retry it."""
+        events: list[Event] = []
+        beating = asyncio.create_task(_beat())
+        try:
+            events.append(await self._perform(await self._unpack(piece, packed), events))
+        except asyncio.CancelledError:
+            details = activity.cancellation_details()
+            if not (events and details and details.cancel_requested):
+                raise
+        finally:
+            beating.cancel()
+        return _within_limit(events)
+
+    async def _perform(self, fields: dict[str, Any], events: list[Event]) -> Event:
+        graph, namespace = self._library.find(fields.pop("flow")), fields.pop("namespace")
+        step = Step(**{**fields, "notes": tuple(fields["notes"])})
+
+        def emit(event: Event) -> None:
+            if is_recorded(event, step.recording):
+                events.append(event)
+
+        with call_options(namespace=namespace):
+            return await Performer(graph, step, self._catalog.services(graph), emit).run()
+
+    async def _unpack(self, piece: bytes, packed: bytes) -> dict[str, Any]:
+        fields, run = from_json(packed), activity.info().workflow_run_id
+        self._values.update(((run, name), text) for name, text in wire.values_in(piece))
+        named = {field: from_json(await self._value(name)) for field, name in fields["named"].items()}
+        return {**fields["inline"], **named}
+
+    async def _value(self, name: str) -> bytes:
+        info = activity.info()
+        key = info.workflow_run_id, name
+        if key not in self._values:
+            async with self._reading:
+                if key not in self._values:
+                    reader = Reader(activity.client(), info.workflow_id or "", info.workflow_run_id)
+                    await reader.read()
+                    self._values.update(((key[0], each), text) for each, text in reader.values.items())
+        if key not in self._values:
+            raise RunError(
+                f"The run's history lacks {name!r}. Restore the route functions that it began with."
+            )
+        return self._values[key]
+
+    def _store(self) -> SessionStore:
+        if self._sessions is None:
+            raise ConfigurationError(
+                "A session_id needs a store that all workers share. Pass temporal_worker(sessions=...)."
+            )
+        return self._sessions
+
+
+async def _beat() -> None:
+    while True:
+        activity.heartbeat()
+        await asyncio.sleep(HEARTBEAT)
+
+
+def _within_limit(events: list[Event]) -> bytes:
+    """Temporal would refuse a larger result, and run the stage again."""
+    lines, last = wire.event_lines(events), events[-1]
+    if (problem := wire.size_problem("The step's output and recording", lines)) is None:
+        return lines
+    failure = Failure("invalid_output", last.step_id or "", problem)
+    data = {key: last.data[key] for key in ("attempts", "usage", "cost") if key in last.data}
+    if last.kind == "step.stopped":
+        return wire.event_lines([last])
+    data["failure"] = asdict(failure)
+    return wire.event_lines([Event("step.failed", time.time(), last.step_id, last.stage, data)])

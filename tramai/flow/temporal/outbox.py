@@ -1,0 +1,90 @@
+"""Starts the workflow's activities, and sends its log along with them, within Temporal's limits."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any
+
+from pydantic_core import to_json
+from temporalio import workflow
+
+from tramai.flow.events import Event
+from tramai.flow.temporal import wire
+from tramai.flow.values import Json
+
+_INLINE = 2_000  # a larger value is logged once, and then named
+_PIECE = 400_000
+# All that one workflow task starts must fit a message of 4 MB, and 2,000 pending activities stall a run.
+_MAX_PENDING_BYTES, _MAX_PENDING = 2_000_000, 1_000
+
+Handle = workflow.ActivityHandle[bytes]
+
+
+class Outbox:
+    def __init__(self) -> None:
+        self._log = bytearray()  # what is not sent yet
+        self._names: dict[int, tuple[str, Json]] = {}  # by identity, so each value is kept alive
+        self._pending = self._pending_bytes = 0
+
+    @property
+    def unsent(self) -> int:
+        return len(self._log) + self._pending_bytes
+
+    def add(self, event: Event) -> None:
+        self._log += wire.event_lines([event])
+
+    def pack(self, owner: str, fields: Mapping[str, Json]) -> bytes:
+        """An activity's argument: its small fields, and the names of the others."""
+        inline, named = {}, {}
+        for field, value in fields.items():
+            if id(value) not in self._names:
+                if len(text := to_json(value)) <= _INLINE:
+                    inline[field] = value
+                    continue
+                self._names[id(value)] = f"{owner} {field}", value
+                self._log += wire.value_line(f"{owner} {field}", text)
+            named[field] = self._names[id(value)][0]
+        return to_json({"inline": inline, "named": named})
+
+    async def start(self, activity: str, argument: bytes, **options: Any) -> Handle:
+        """Once this returns, all of the log is on its way."""
+        await self._make_room()
+        return self._start(activity, argument, **options)
+
+    async def flush(self, id: str) -> None:
+        await self._make_room()
+        self._record(activity_id=id)
+
+    async def close(self) -> bytes:
+        """The last piece of the log."""
+        await self._make_room()
+        await workflow.wait_condition(lambda: not self._pending)
+        return bytes(self._log)
+
+    async def _make_room(self) -> None:
+        """Until an activity may start, and what is left of the log fits in it."""
+        while not self._has_room() or len(self._log) > _PIECE:
+            if self._has_room():
+                self._record()
+            else:
+                await workflow.wait_condition(self._has_room)
+
+    def _has_room(self) -> bool:
+        return self._pending < _MAX_PENDING and self._pending_bytes < _MAX_PENDING_BYTES
+
+    def _record(self, **options: Any) -> None:
+        self._start(wire.RECORD, b"", start_to_close_timeout=timedelta(seconds=10), **options)
+
+    def _start(self, activity: str, argument: bytes, **options: Any) -> Handle:
+        piece = bytes(self._log[:_PIECE])
+        del self._log[:_PIECE]
+        size = len(piece) + len(argument)
+
+        def done(_: object) -> None:
+            self._pending -= 1
+            self._pending_bytes -= size
+
+        handle = workflow.start_activity(activity, args=[piece, argument], result_type=bytes, **options)
+        self._pending += 1
+        self._pending_bytes += size
+        handle.add_done_callback(done)
+        return handle

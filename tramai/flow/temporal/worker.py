@@ -1,0 +1,67 @@
+"""`temporal_worker`: runs the workflows and the stages of a task queue."""
+
+from collections.abc import Callable, Iterable, Mapping
+from datetime import timedelta
+from typing import Any
+
+from temporalio.client import Client
+from temporalio.worker import Interceptor, Worker, WorkflowInterceptorClassInput
+
+from tramai.core.errors import ConfigurationError
+from tramai.core.sessions import SessionStore
+from tramai.engine.engine import TramaiEngine
+from tramai.flow.catalog import Catalog
+from tramai.flow.flow import Flow
+from tramai.flow.temporal.activities import HEARTBEAT, Activities
+from tramai.flow.temporal.checks import check_connection
+from tramai.flow.temporal.library import Library
+from tramai.flow.temporal.workflow import FIND_GRAPH, FlowWorkflow
+
+
+def temporal_worker(
+    client: Client,
+    engine: TramaiEngine | None = None,
+    *,
+    task_queue: str,
+    flows: Iterable[Flow[Any, Any]] = (),
+    stages: Mapping[str, Callable[..., Any] | Flow[Any, Any]] | None = None,
+    sessions: SessionStore | None = None,
+    **options: Any,
+) -> Worker:
+    """A worker, to use with `async with` or `await worker.run()`.
+
+    `stages` has the functions and flows that flows from data may name. `options` go to Temporal's `Worker`.
+    """
+    check_connection(client, task_queue)
+    if isinstance(flows, Flow):
+        raise ConfigurationError("flows must be a list of flows. Pass flows=[flow].")
+    if sessions is not None and not (hasattr(sessions, "load") and hasattr(sessions, "save")):
+        raise ConfigurationError(f"sessions must be a store with load, save and clear, not {sessions!r}.")
+    library, catalog = Library(flows, stages or {}), Catalog(engine)
+    for graph in library.graphs.values():
+        catalog.services(graph)
+    own = Activities(library, catalog, sessions)
+    defaults: dict[str, Any] = {
+        "max_heartbeat_throttle_interval": timedelta(seconds=HEARTBEAT),
+        "sticky_queue_schedule_to_start_timeout": timedelta(
+            seconds=2
+        ),  # how long a dead worker is waited for
+    }
+    return Worker(
+        client,
+        task_queue=task_queue,
+        workflows=[FlowWorkflow, *options.pop("workflows", ())],
+        activities=[own.open, own.step, own.save, own.record, *options.pop("activities", ())],
+        interceptors=[_Lend(library), *options.pop("interceptors", ())],
+        **defaults | options,
+    )
+
+
+class _Lend(Interceptor):
+    """Temporal makes the workflow's instances, and this is its way to hand them something of the worker's."""
+
+    def __init__(self, library: Library) -> None:
+        self._library = library
+
+    def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> None:
+        input.unsafe_extern_functions[FIND_GRAPH] = self._library.find
