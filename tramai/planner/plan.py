@@ -1,0 +1,75 @@
+"""A plan, and what makes one fit to run."""
+
+import graphlib
+import hashlib
+from collections import Counter
+from collections.abc import Collection
+
+from pydantic import BaseModel, ConfigDict
+
+
+class PlanNode(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    id: str
+    instruction: str
+    inputs: tuple[str, ...]
+    criteria: str
+
+
+class Plan(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    nodes: tuple[PlanNode, ...]
+
+
+def plan_id(plan: Plan) -> str:
+    """A plan that a model writes twice is one plan. Stored plans depend on this form."""
+    return hashlib.sha256(plan.model_dump_json().encode()).hexdigest()
+
+
+def plan_problems(plan: Plan, materials: Collection[str], max_nodes: int) -> list[str]:
+    """Worded for the model that wrote the plan."""
+    if not 0 < len(plan.nodes) <= max_nodes:
+        return [f"The plan has {len(plan.nodes)} nodes. It must have 1 to {max_nodes}."]
+    ids = Counter(node.id for node in plan.nodes)
+    problems = [
+        f"{count} nodes have the id {id!r}. Give each its own." for id, count in ids.items() if count > 1
+    ]
+    for node in plan.nodes:
+        if node.id in materials:
+            problems.append(f"The id {node.id!r} is the name of a material. Choose another.")
+        if not (node.id.strip() and node.instruction.strip() and node.criteria.strip()):
+            problems.append(
+                f"The node {node.id!r} needs an id, an instruction and criteria that are not empty."
+            )
+        problems += [
+            f"The node {node.id!r} has the unknown input {name!r}. Use an id, or: {', '.join(materials)}."
+            for name in node.inputs
+            if name not in ids and name not in materials
+        ]
+    try:
+        levels(plan)
+    except graphlib.CycleError as error:
+        return [*problems, f"The nodes form a cycle: {' -> '.join(error.args[1])}. Use only earlier nodes."]
+    used = {name for node in plan.nodes for name in node.inputs}
+    if len(finals := [id for id in ids if id not in used]) != 1:
+        problems.append(
+            f"There must be one final node, but no node uses any of: {', '.join(finals)}. "
+            "Add the others to the inputs of the last one."
+        )
+    return problems
+
+
+def levels(plan: Plan) -> list[list[int]]:
+    """The nodes' positions, in groups that need only earlier groups. The final node is alone in the last."""
+    position = {node.id: index for index, node in enumerate(plan.nodes)}
+    sorter = graphlib.TopologicalSorter(
+        {node.id: [i for i in node.inputs if i in position] for node in plan.nodes}
+    )
+    sorter.prepare()
+    groups = []
+    while ready := sorter.get_ready():
+        groups.append(sorted(position[id] for id in ready))
+        sorter.done(*ready)
+    return groups

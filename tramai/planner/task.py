@@ -1,0 +1,94 @@
+"""What the user asks of the planner, and what comes back."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Generic, Literal
+
+from pydantic_core import to_json
+from typing_extensions import TypeForm, TypeVar
+
+from tramai.core.attachments import Attachment
+from tramai.core.checks import mistakes
+from tramai.core.errors import ConfigurationError, TramaiError
+from tramai.core.json_schema import schema_type
+from tramai.core.usage import Usage
+from tramai.flow.results import Failure
+from tramai.flow.values import Codec
+from tramai.planner.plan import Plan
+from tramai.service.arguments import as_text, attachments_in
+
+T = TypeVar("T", default=str)
+
+Origin = Literal["new", "refined", "reused"]
+
+MAX_MATERIALS = 100
+
+
+class PlanError(TramaiError):
+    """A task gave no result. `failure` says why, and `run_id` names its run."""
+
+    def __init__(self, message: str, *, run_id: str, failure: Failure | None = None) -> None:
+        super().__init__(message)
+        self.run_id, self.failure = run_id, failure
+
+
+@dataclass(frozen=True)
+class PlanTask(Generic[T]):
+    """`output` is a type; `schema` is a JSON Schema in its place. With neither, the result is text."""
+
+    requirements: str
+    materials: Mapping[str, Any]
+    _: KW_ONLY
+    output: TypeForm[T] | None = None
+    schema: Mapping[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        problems = []
+        if not isinstance(self.requirements, str) or not self.requirements.strip():
+            problems.append("requirements is empty. Say what the result must be.")
+        if not isinstance(self.materials, Mapping) or not 0 < len(self.materials) <= MAX_MATERIALS:
+            problems.append(f'materials must have 1 to {MAX_MATERIALS} entries, as in {{"offer": text}}.')
+        else:
+            problems += filter(None, map(_material_problem, self.materials, self.materials.values()))
+        if isinstance(self.output, Mapping):
+            problems.append("output takes a type. Pass a JSON Schema as schema=.")
+        elif self.output is not None and self.schema is not None:
+            problems.append("Pass output= or schema=, not both.")
+        else:
+            try:
+                Codec(self.output or str) if self.schema is None else schema_type(self.schema)
+            except (TypeError, ConfigurationError) as error:
+                problems.append(str(error))
+        if problems:
+            raise mistakes("The PlanTask", problems)
+
+
+def _material_problem(name: object, value: Any) -> str | None:
+    if not isinstance(name, str) or not name.strip() or not name.isprintable() or len(name) > 200:
+        return f"{name!r:.80} cannot name a material. Use up to 200 printable characters."
+    if isinstance(value, Attachment | bytes) or attachments_in(value):
+        return f"The material {name!r} is a file. Pass its text."
+    try:
+        as_text(value)
+    except ConfigurationError as error:
+        return f"The material {name!r}: {error}"
+    return None
+
+
+def template_of(task: PlanTask[Any]) -> str:
+    """Tasks with the same requirements and material names share plans. Stored plans depend on this form."""
+    return hashlib.sha256(to_json([task.requirements.strip(), sorted(task.materials)])).hexdigest()
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanOutcome(Generic[T]):
+    """`usage` and `cost` count planning, checking and scoring too."""
+
+    value: T
+    score: float
+    plan: Plan
+    origin: Origin
+    run_id: str
+    usage: Usage
+    cost: float | None
