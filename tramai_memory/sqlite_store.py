@@ -6,7 +6,6 @@ finds. Rows that are only added at the end and emptied in place stay where they 
 
 import hashlib
 import os
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -35,25 +34,11 @@ class SqliteStore:
             yield connection
 
     def _erase_log(self, cleared: str) -> None:
-        give_up = time.monotonic() + _ERASE_TIMEOUT
-        while not self._empty_log():
-            if time.monotonic() > give_up:
-                raise StoreError(
-                    f"The {cleared} is deleted, but a reader keeps its text in {self._place}-wal. "
-                    f"End that reader's transaction, and clear the {cleared} again."
-                )
-            time.sleep(0.02)
-
-    def _empty_log(self) -> bool:
-        with self._database.read() as connection:
-            connection.commit()  # a checkpoint cannot run inside a transaction
-            [(patience,)] = connection.execute("PRAGMA busy_timeout")
-            connection.execute("PRAGMA busy_timeout = 100")  # it holds up every writer while it waits
-            try:
-                [(busy, _, _)] = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-            finally:
-                connection.execute(f"PRAGMA busy_timeout = {patience}")
-            return not busy
+        if not self._database.empty_log(_ERASE_TIMEOUT):
+            raise StoreError(
+                f"The {cleared} is deleted, but a reader keeps its text in {self._place}-wal. "
+                f"End that reader's transaction, and clear the {cleared} again."
+            )
 
 
 def digest(name: str | bytes) -> bytes:
