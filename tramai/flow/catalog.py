@@ -1,31 +1,40 @@
 """The flows that a runner knows by name, and the services that their stages need."""
 
+from collections.abc import Mapping
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from tramai.core.checks import suggest
 from tramai.core.errors import ConfigurationError
 from tramai.engine.engine import TramaiEngine
+from tramai.flow.events import Event
 from tramai.flow.flow import Flow
 from tramai.flow.graph import Graph
+from tramai.flow.results import RunError
+from tramai.flow.values import Json
+
+MAX_REPLACED = 32  # kept for each name. An older flow from data is built again from its run's journal.
 
 
 class Catalog:
     def __init__(self, engine: TramaiEngine | None) -> None:
         self._engine = engine
-        self._named: dict[str, dict[str, Graph]] = {}  # by name and fingerprint; the last is current
+        self._named: dict[str, list[Graph]] = {}  # the last is current
+        self._given: dict[str, Mapping[str, Any]] = {}  # what the current one's data could name
         self._services: WeakKeyDictionary[Graph, dict[type, Any]] = WeakKeyDictionary()
 
     def register(self, flow: Flow[Any, Any]) -> None:
         graph = self.graph(flow)
         self.services(graph)
-        older = {
-            key: each for key, each in self._named.get(graph.name, {}).items() if key != graph.fingerprint
-        }
-        self._named[graph.name] = {**older, graph.fingerprint: graph}
+        older = [
+            each for each in self._named.get(graph.name, ()) if not _is(each, graph.fingerprint, graph.spec)
+        ]
+        self._named[graph.name] = [*older[-MAX_REPLACED:], graph]
+        if isinstance(flow, Flow):
+            self._given[graph.name] = flow._given
 
-    def graph(self, flow: Flow[Any, Any] | str, fingerprint: str | None = None) -> Graph:
-        """For a name, the definition with `fingerprint` if that was ever registered, else the current one."""
+    def graph(self, flow: Flow[Any, Any] | str, began: Event | None = None) -> Graph:
+        """For a name, the definition that a run `began` with if that can be had, else the current one."""
         if isinstance(flow, Flow):
             return flow._graph()
         if not isinstance(flow, str):
@@ -33,7 +42,20 @@ class Catalog:
         if flow not in self._named:
             raise ConfigurationError(f"No flow {flow!r} is registered. {suggest(flow, self._named)}")
         graphs = self._named[flow]
-        return graphs.get(fingerprint or "") or next(reversed(graphs.values()))
+        if began is None or began.data["flow"] != flow:
+            return graphs[-1]
+        fingerprint, spec = began.data["fingerprint"], began.data["spec"]
+        if kept := next((each for each in graphs if _is(each, fingerprint, spec)), None):
+            return kept
+        if spec is None:
+            return graphs[-1]
+        try:
+            return Flow.from_spec(spec, stages=self._given[flow])._graph()
+        except ConfigurationError as error:
+            raise RunError(
+                f"The run began with an older definition of {flow!r}, which cannot be built with the "
+                f"current one's stages=. Pass the old Flow in place of its name. {error}"
+            ) from None
 
     def services(self, graph: Graph) -> dict[type, Any]:
         if graph not in self._services:
@@ -45,3 +67,8 @@ class Catalog:
                 kind: engine if kind is TramaiEngine else engine.create(kind) for kind in kinds if engine
             }
         return self._services[graph]
+
+
+def _is(graph: Graph, fingerprint: str, spec: Json) -> bool:
+    """A fingerprint leaves out prompts and conditions."""
+    return graph.fingerprint == fingerprint and graph.spec == spec

@@ -50,6 +50,7 @@ def add_edge(
                 limit=route.limit or DEFAULT_LIMIT,
                 hooks=hooks,
                 label=None if label == "<lambda>" else label,
+                takes_json=route.place is not None,
             )
         )
     place = getattr(route.source, "name", None) or getattr(route.source, "__name__", route.source)

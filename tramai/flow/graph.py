@@ -36,6 +36,7 @@ class Edge:
     limit: int = DEFAULT_LIMIT
     hooks: Mapping[str, Hook] = field(default_factory=dict)
     label: str | None = None  # the name of its condition
+    takes_json: bool = False  # its hooks get an output as it is stored, and not its type's instance
 
     def handles(self, code: str) -> bool:
         if isinstance(self.on_error, bool):

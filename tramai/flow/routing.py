@@ -45,6 +45,8 @@ def choose(
     loaded: list[Any] = []
 
     def ask(edge: Edge, hook: str) -> Any:
+        if edge.takes_json:
+            return edge.hooks[hook](as_json(result) if code else result, context)
         if not loaded:
             loaded.append(result if code else vertex.output.load(result))
         return edge.hooks[hook](loaded[0], context)

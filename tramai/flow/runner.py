@@ -81,7 +81,7 @@ class FlowRunner:
         async with _owning(self._unrecorded if level == "off" else self._runs, key, create=True) as lease:
             history = History(lease.events)
             if lease.events:
-                graph = self._catalog.graph(flow, history.opening.data["fingerprint"])
+                graph = self._catalog.graph(flow, history.opening)
                 lifecycle.check_same_run(graph, key.run_id, history, data, session_id)
                 first = [] if history.ending else lifecycle.resumption(graph, history, {}, False, time.time())
             else:
@@ -103,7 +103,7 @@ class FlowRunner:
         key = _key(run_id)
         async with _owning(self._runs, key, create=False) as lease:
             history = History(lease.events)
-            graph = self._catalog.graph(flow, history.opening.data["fingerprint"])
+            graph = self._catalog.graph(flow, history.opening)
             lifecycle.check_same_flow(graph, run_id, history)
             first = lifecycle.resumption(graph, history, answers or {}, force, time.time())
             return await self._go_on(graph, key, lease, history, first, on_event)

@@ -9,6 +9,7 @@ from tramai.flow.context import StepContext
 from tramai.flow.events import DETAILED, Event
 from tramai.flow.graph import Graph, Vertex
 from tramai.flow.history import History
+from tramai.flow.meter import Meter
 from tramai.flow.results import Failure
 from tramai.flow.routing import Move, StepFailed, choose
 from tramai.flow.step import Step
@@ -48,7 +49,7 @@ class Scheduler:
         self, graph: Graph, run_id: str, history: History, backend: Backend, *, force: bool = False
     ) -> None:
         self._graph, self._run_id, self._history, self._backend = graph, run_id, history, backend
-        self._force = force
+        self._force, self._meter = force, Meter()
         self._opening = history.opening.data
         self.root = Branch("", (), self._opening["session"])
 
@@ -83,6 +84,9 @@ class Scheduler:
             result = await self._result(frame, branch, vertex, step, conflict)
             move, conflict = self._route(frame, branch, vertex, step, result), None
             await self._backend.commit()
+            if frame.graph.spec is not None:
+                produced = self._history.results.get(step.id)
+                self._meter.charge(step.id, produced and produced.data, move)
             if move is None:
                 return last, result
             branch.notes += move.notes

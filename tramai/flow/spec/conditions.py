@@ -24,11 +24,13 @@ def _is_number(value: Json) -> bool:
 
 def _same(left: Json, right: Json) -> bool:
     """As in JSON, where true is not 1."""
-    if isinstance(left, dict) and isinstance(right, dict):
-        return left.keys() == right.keys() and all(_same(left[key], right[key]) for key in left)
-    if isinstance(left, list) and isinstance(right, list):
-        return len(left) == len(right) and all(map(_same, left, right))
-    return bool(left == right) and isinstance(left, bool) == isinstance(right, bool)
+    if left != right:
+        return False
+    if isinstance(left, dict):
+        return all(_same(left[key], right[key]) for key in left)
+    if isinstance(left, list):
+        return all(map(_same, left, right))
+    return isinstance(left, bool) == isinstance(right, bool)
 
 
 def _ordered(compare: Callable[[Any, Any], bool]) -> Callable[[Json, Json], bool]:
@@ -37,7 +39,7 @@ def _ordered(compare: Callable[[Any, Any], bool]) -> Callable[[Json, Json], bool
 
 def _contains(whole: Json, part: Json) -> bool:
     if isinstance(whole, list):
-        return any(_same(item, part) for item in whole)
+        return any(_same(item, part) for item in whole if item == part)
     return isinstance(whole, str | dict) and isinstance(part, str) and part in whole
 
 

@@ -83,7 +83,7 @@ class _Copier:
             place,
             "A number must be finite, and fit in 64 bits."
             if type(value) in (int, float)
-            else f"A {type(value).__name__} is not JSON. Pass functions in stages=, and types as JSON Schemas.",
+            else f"A {type(value).__name__} is not JSON. Pass functions in stages=, and types as schemas.",
         )
         return None
 

@@ -1,15 +1,15 @@
 """Paths, which look values up in plain data, and the values that are put together from them."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from pydantic_core import to_json
 
-from tramai.flow.context import StageContext
+from tramai.flow.context import StageContext, StepContext
 from tramai.flow.spec.mistakes import Mistakes, shown, within
-from tramai.flow.values import Json, as_json
+from tramai.flow.values import Json
 
 MAX_BUILT = 4_000_000  # bytes in a value that is put together, or characters in a filled template
 
@@ -20,18 +20,20 @@ _INDEX = re.compile(r"-?[0-9]{1,9}")
 _BRACKETS = re.compile(r"\[(-?[0-9]{1,9})\]")
 
 
-class Sources:
-    """A value and its context as JSON, so that a path reaches no attribute of any object."""
+Sources = Mapping[str, Json]
 
-    def __init__(self, value: Any, context: StageContext) -> None:
-        self._value, self._context = value, context
-        self._read: dict[str, Json] = {}
 
-    def __getitem__(self, root: str) -> Json:
-        if root not in self._read:
-            value = self._value if root == "$" else getattr(self._context, root[1:])
-            self._read[root] = as_json(dict(value) if root == "$session" else value)
-        return self._read[root]
+def sources_of(value: Json, context: StageContext) -> Sources:
+    """The step's own JSON, so that a path reaches no attribute of any object, and nothing is copied."""
+    step = cast(StepContext, context)._step
+    session = vars(context).get("session", step.session)  # with the stage's writes, if it made any
+    return dict(
+        zip(
+            _ROOTS,
+            (value, step.flow_input, step.received, dict(session), list(step.notes), step.visit),
+            strict=True,
+        )
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +76,7 @@ def read_value(given: Json, place: str, found: Mistakes) -> Callable[[Any, Stage
     """A path, `{"$value": constant}`, or a list or an object of these."""
     build = _builder(given, place, found)
     if isinstance(given, str):
-        return lambda value, context: build(Sources(value, context), lambda part: part)
+        return lambda value, context: build(sources_of(value, context), lambda part: part)
 
     def bounded(value: Any, context: StageContext) -> Json:
         size = 0
@@ -85,7 +87,7 @@ def read_value(given: Json, place: str, found: Mistakes) -> Callable[[Any, Stage
                 raise ValueError(f"{place} puts together more than {MAX_BUILT:,} bytes.")
             return part
 
-        return build(Sources(value, context), weigh)
+        return build(sources_of(value, context), weigh)
 
     return bounded
 
@@ -103,4 +105,4 @@ def _builder(given: Json, place: str, found: Mistakes) -> Callable[[Sources, Cal
     if isinstance(given, dict) and len(given) > 1:
         found.add(place, '"$value" takes no other key beside it.')
     constant = given["$value"] if isinstance(given, dict) else given
-    return lambda _, weigh: weigh(as_json(constant))
+    return lambda _, weigh: weigh(constant)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from tramai.flow.context import StageContext
-from tramai.flow.spec.lookups import Sources
+from tramai.flow.spec.lookups import sources_of
 from tramai.flow.spec.mistakes import NAMES, TEXT, Mistakes, Rule, whole, within
 from tramai.flow.spec.templates import Template
 from tramai.flow.values import Json
@@ -15,7 +15,7 @@ from tramai.service.decorators import ai_service, operation
 DEFAULT_NOTES = 5
 
 # A local model's name is a file to load or a repository to download, which is not a definition's choice.
-_MODEL = re.compile(r"(?!local:|.*\.gguf)\w[\w.:@-]{0,199}", re.IGNORECASE)
+_MODEL = re.compile(r"(?!local:|.*:\.|.*\.gguf)\w[\w.:@-]{0,199}", re.IGNORECASE)
 
 
 def _is_models(value: Json) -> bool:
@@ -44,13 +44,13 @@ def prompt_function(
     last = fields.get("notes", DEFAULT_NOTES)
 
     async def stage(value: Any, service: Any, context: StageContext) -> Any:
-        sources = Sources(value, context)
+        sources = sources_of(value, context)
         (text, in_prompt), (instructions, in_system) = prompt.render(sources), system.render(sources)
         parts = [text]
         if value is not None and not in_prompt and not in_system:
             parts.append(f"input:\n{as_text(value)}")
-        if last and context.notes:
-            parts.append("notes:" + "".join(f"\n- {as_text(note)}" for note in context.notes[-last:]))
+        if last and (notes := sources["$notes"][-last:]):
+            parts.append("notes:" + "".join(f"\n- {as_text(note)}" for note in notes))
         if context.feedback:
             parts.append(f"An earlier answer was rejected:\n{context.feedback}")
         return await service.answer("\n\n".join(filter(None, parts)), instructions)

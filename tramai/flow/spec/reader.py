@@ -9,7 +9,7 @@ from tramai.flow.build import _build
 from tramai.flow.flow import Flow
 from tramai.flow.nodes import Scope, Skill, Stage, StageSettings
 from tramai.flow.spec.document import FORMAT, read_document
-from tramai.flow.spec.mistakes import ANYTHING, LIST, OBJECT, TEXT, Mistakes, Rule, shown, whole, within
+from tramai.flow.spec.mistakes import ANYTHING, LIST, OBJECT, TEXT, Mistakes, Rule, whole, within
 from tramai.flow.spec.prompts import PROMPT_RULES, prompt_function
 from tramai.flow.spec.routes import read_route
 from tramai.flow.spec.schemas import Schemas
@@ -112,10 +112,11 @@ class _Reader:
         if kind == "pause":
             flow.pause(name, input=input, output=output)
             return True
+        made: Any
         if kind == "prompt":
             made = prompt_function(name, fields, input, output, place, found)
         elif isinstance(fields.get(kind), dict):
-            made = self.flow(fields[kind], within(place, kind), skills, depth + 1)  # type: ignore[assignment]
+            made = self.flow(fields[kind], within(place, kind), skills, depth + 1)
         else:
             made = self._named(kind, fields.get(kind), within(place, kind))
         if isinstance(made, Flow):
@@ -150,6 +151,6 @@ class _Reader:
 
 def _in_json_terms(problem: str) -> str:
     """The graph's own mistakes are worded for Python."""
-    problem = problem.replace("flow.route(START, to=...)", f"a route from {shown('START')}")
+    problem = problem.replace("flow.route(START, to=...)", "a route from START")
     problem = problem.replace(", so pass name=", "").replace("rerun=False", '"rerun": false')
     return re.sub(r"\b(to|join|each|send|pick|limit)=", r'"\1"', problem)

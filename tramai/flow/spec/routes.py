@@ -6,7 +6,7 @@ from typing import Any
 from tramai.flow.context import StageContext
 from tramai.flow.nodes import DeclaredRoute
 from tramai.flow.spec.conditions import read_condition
-from tramai.flow.spec.lookups import Sources, read_value
+from tramai.flow.spec.lookups import read_value, sources_of
 from tramai.flow.spec.mistakes import ANYTHING, NAMES, TEXT, Mistakes, Rule, whole, within
 from tramai.flow.values import Json
 
@@ -66,7 +66,7 @@ def _when(given: Json, place: str, found: Mistakes) -> Callable[[Any, StageConte
     condition = read_condition(given, place, found)
 
     def when(value: Any, context: StageContext) -> bool:
-        return condition.holds(Sources(value, context))
+        return condition.holds(sources_of(value, context))
 
     when.__name__ = condition.words[:80]  # the route's label in a drawing
     return when

@@ -9,9 +9,11 @@ from tramai.flow.values import Json
 
 MAX_PARTS = 2000  # in all of a definition's schemas, with each reference written out
 MAX_LEVELS = 16
+MAX_CHOICES = 64  # in one schema, as each is another pass over the value
 
 _SECTIONS = ("$defs", "definitions")
-_NESTED = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf", "not")
+_CHOICES = ("anyOf", "oneOf", "allOf", "not")
+_NESTED = ("items", "prefixItems", "additionalProperties", *_CHOICES)
 _PLAIN = (
     *("type", "enum", "const", "required", "format", "title", "description", "default", "examples"),
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "$comment"),
@@ -22,13 +24,16 @@ _SLOW = ("pattern", "patternProperties", "uniqueItems", "unevaluatedProperties",
 
 class Schemas:
     def __init__(self, found: Mistakes) -> None:
-        self._found, self._parts = found, 0
+        self._found, self._parts, self._choices = found, 0, 0
 
     def type_of(self, fields: dict[str, Json], key: str, place: str, default: Any = Any) -> Any:
         if key not in fields:
             return default
         schema, place, before = fields[key], within(place, key), len(self._found.lines)
+        self._choices = 0
         self._walk(schema, place, schema, 0, report=True)
+        if self._choices > MAX_CHOICES:
+            self._found.add(place, f"A schema may have {MAX_CHOICES} parts under {', '.join(_CHOICES)}.")
         if len(self._found.lines) > before:
             return default
         try:
@@ -47,6 +52,8 @@ class Schemas:
             )
         for key, value in node.items() if isinstance(node, dict) else ():
             here = within(place, key)
+            if key in _CHOICES:
+                self._choices += len(value) if isinstance(value, list) else 1
             if key == "properties" or (key in _SECTIONS and node is root):
                 for name, child in value.items() if isinstance(value, dict) else ():
                     self._walk(child, within(here, name), root, level + 1, report=report)

@@ -8,9 +8,9 @@ from tramai.flow.context import StageContext
 from tramai.flow.nodes import Skill, StageSettings
 from tramai.flow.results import Reject
 from tramai.flow.spec.conditions import read_condition
-from tramai.flow.spec.lookups import Sources, read_value
+from tramai.flow.spec.lookups import read_value, sources_of
 from tramai.flow.spec.mistakes import ANYTHING, FLAG, NAMES, TEXT, Mistakes, Rule, whole, within
-from tramai.flow.values import Json
+from tramai.flow.values import Json, as_json
 
 DEFAULT_RULES: dict[str, Rule] = {
     "retries": whole(0, 10),
@@ -65,7 +65,7 @@ def read_validator(fields: dict[str, Json], place: str, found: Mistakes) -> Call
     reason = fields.get("feedback") or f"This must hold: {condition.words}"
 
     async def validate(output: Any, context: StageContext) -> None:
-        if not condition.holds(Sources(output, context)):
+        if not condition.holds(sources_of(as_json(output), context)):
             raise Reject(reason)
 
     return validate
