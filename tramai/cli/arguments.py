@@ -91,17 +91,21 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         command.set_defaults(command=name)
         for argument in arguments.split():
             command.add_argument(argument, **_ARGUMENTS[argument])
-    if argv and argv[0] in _COMMANDS:  # a parent parser would lose a VALUE that follows an option
-        return commands.choices[argv[0]].parse_intermixed_args(argv[1:])
+    if argv and argv[0] in _COMMANDS:
+        # Only the intermixed way finds a VALUE that follows an option, but it loses a leading "--".
+        command, words = commands.choices[argv[0]], argv[1:]
+        first, rest = command.parse_known_args(words)
+        return command.parse_intermixed_args(words) if rest else first
     return parser.parse_args(argv)
 
 
-def next_command(given: argparse.Namespace, command: str, *words: str) -> str:
+def next_command(given: argparse.Namespace, command: str, values: list[str], flags: list[str]) -> str:
     """A command line that goes on with the same flow, engine and stores."""
-    line = ["tramai", command, *words]
+    options = [*flags]
     for option in ("--flow", *_SETUP.split()):
         value = getattr(given, option[2:])
         if value is not None and value != _ARGUMENTS[option].get("default"):
             is_secret = option == "--sessions" and "://" in value  # a URL may hold a password
-            line += [option, "REDIS_URL" if is_secret else value]
-    return shlex.join(line)
+            options.append(f"{option}={'REDIS_URL' if is_secret else value}")
+    words = [*options, "--", *values] if values[0].startswith("-") else [*values, *options]
+    return shlex.join(["tramai", command, *words])

@@ -24,7 +24,9 @@ async def run(arguments: Namespace, named: Named, stack: AsyncExitStack) -> tupl
     input = parse_value(named.text, flow._graph().input, "input", is_text=arguments.text)
     arguments.run_id = lifecycle.new_run_id(arguments.run_id)
     has_session, is_recorded = arguments.session_id is not None, arguments.recording != "off"
-    if arguments.sessions is not None and not has_session:
+    if has_session:
+        lifecycle.checked_id("session_id", arguments.session_id)
+    elif arguments.sessions is not None:
         raise ConfigurationError("--sessions needs --session-id, which says whose session it is.")
     if is_file(arguments.flow):
         arguments.flow = None  # later commands take it from the journal
@@ -90,11 +92,12 @@ async def _follow(
             unrecorded.append(event)
         report.show_progress(event)
 
-    def advise(state: str, command: str, *words: str) -> None:
+    def advise(state: str, command: str, *flags: str) -> None:
         if recorder is None:
             say(f"{state} It cannot go on, as --recording is off.")
         else:
-            say(f"{state} To go on: {next_command(arguments, command, run_id, *words)}")
+            values = [run_id, "VALUE"] if command == "answer" else [run_id]
+            say(f"{state} To go on: {next_command(arguments, command, values, [*flags])}")
 
     try:
         result = await start(on_event=on_event)
@@ -113,7 +116,7 @@ async def _follow(
     status = outcome["status"]
     if status == "paused":
         choice = ["--request", outcome["requests"][0]["id"]] if len(outcome["requests"]) > 1 else []
-        advise("The run is paused.", "answer", "VALUE", *choice)
+        advise("The run is paused.", "answer", *choice)
     elif status == "failed":
         force = ["--force"] if outcome["failure"]["code"] == "outcome_unknown" else []
         advise(f"The run failed ({outcome['failure']['code']}).", "resume", *force)
