@@ -137,6 +137,6 @@ class SqliteRunStore(RunStore):
             act(connection, row)
             return row
 
-        while (row := await writer.do(attempt)) is None:
+        while (row := await writer.do(attempt)) is None:  # noqa: ASYNC110 (another process sets no Event)
             await asyncio.sleep(_OWNER_POLL)
         return row

@@ -83,8 +83,8 @@ class SqliteLease(Lease):
             del self._writer.held[self._owner]
             self.interrupt(
                 RunBusyError(
-                    f"The run {self._key.run_id!r} was taken over or deleted, as this process had not renewed "
-                    f"its lease for {self._writer.lease:g} s. Nothing more was recorded here."
+                    f"The run {self._key.run_id!r} was taken over or deleted, as this process had not "
+                    f"renewed its lease for {self._writer.lease:g} s. Nothing more was recorded here."
                 )
             )
             return

@@ -1,0 +1,106 @@
+"""A crash leaves the start of a journal. These tests resume from every such start."""
+
+import os
+import random
+from collections import Counter
+
+import pytest
+
+from tests.support.random_flows import committed, random_flow, run_to_the_end
+from tramai.core.sessions import InMemorySessionStore
+from tramai.flow import Completed, Failed, FlowRunner
+from tramai.flow.stores.base import RunKey
+from tramai.flow.stores.in_process import InMemoryRunStore
+
+SEEDS = range(int(os.environ.get("TRAMAI_CRASH_SEEDS", 24)))
+MOST_CUTS = 12
+REPEATABLE = ("step.started", "step.stopped")
+
+
+async def runner_after(events, sessions=None):
+    runs = InMemoryRunStore()
+    lease = await runs._take(RunKey(None, "r"), create=True)
+    for event in events:
+        lease.add(event)
+    await lease.release()
+    return FlowRunner(runs=runs, sessions=sessions)
+
+
+async def go_on_from(events, flow, sessions=None):
+    """What a user sees at the end, and the whole journal."""
+    sessions = sessions or InMemorySessionStore()
+    runner = await runner_after(events, sessions)
+    result = await run_to_the_end(runner, flow)
+    assert isinstance(result, Completed), result
+    return (result.output, result.notes, sessions._sessions), (await runner.journal("r")).events
+
+
+def cuts(events, dice):
+    return dice.sample(range(1, len(events)), min(len(events) - 1, MOST_CUTS))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+async def test_a_run_cut_anywhere_and_cut_again_ends_like_an_unbroken_one(seed):
+    ran, dice = [], random.Random(seed)
+    flow = random_flow(seed, ran.append)
+    expected, whole = await go_on_from([], flow)
+    for cut in cuts(whole, dice):
+        events = whole
+        for _ in range(2):
+            kept = events[:cut]
+            ran.clear()
+            outcome, events = await go_on_from(kept, flow)
+            assert outcome == expected
+            assert not committed(kept) & set(ran)
+            once = Counter((e.kind, e.step_id) for e in events if e.step_id and e.kind not in REPEATABLE)
+            assert max(once.values()) == 1
+            cut = dice.randrange(cut, len(events))
+
+
+@pytest.mark.parametrize("seed", SEEDS[::4])
+async def test_a_crash_just_after_the_session_was_saved_changes_nothing(seed):
+    ran, sessions = [], InMemorySessionStore()
+    flow = random_flow(seed, ran.append)
+    expected, whole = await go_on_from([], flow)
+    await go_on_from([], flow, sessions)
+    ran.clear()
+    assert (await go_on_from(whole[:-1], flow, sessions))[0] == expected
+    assert not ran
+
+
+@pytest.mark.parametrize("seed", SEEDS[::2])
+async def test_a_stage_that_forbids_reruns_runs_again_only_by_force(seed):
+    ran = []
+    flow = random_flow(seed, ran.append, rerun=False)
+    (output, notes, _), whole = await go_on_from([], flow)
+    for cut in cuts(whole, random.Random(seed)):
+        kept = whole[:cut]
+        begun = {event.step_id for event in kept if event.kind == "step.started"}
+        runner = await runner_after(kept)
+        ran.clear()
+        for _ in range(2):
+            result = await run_to_the_end(runner, flow)
+            assert not begun & set(ran)
+        while isinstance(result, Failed):
+            assert result.failure.code == "outcome_unknown"
+            assert result.failure.step_id in (begun - committed(kept)) | stopped(await runner.journal("r"))
+            await runner.resume(flow, "r", force=True)
+            result = await run_to_the_end(runner, flow)
+        assert (result.output, result.notes) == (output, notes)
+        assert not committed(kept) & set(ran)
+
+
+def stopped(journal):
+    return {event.step_id for event in journal.events if event.kind == "step.stopped"}
+
+
+async def test_the_random_flows_reach_every_feature():
+    kinds, handled, depths = set(), set(), set()
+    for seed in SEEDS:
+        _, events = await go_on_from([], random_flow(seed, lambda step: None))
+        kinds |= {event.kind for event in events}
+        handled |= {event.data.get("handles") for event in events}
+        depths |= {event.stage.count("/") for event in events if event.stage}
+    assert {"step.answered", "step.failed", "step.stopped"} <= kinds
+    assert {"stage_error", "no_route", "session_conflict"} <= handled
+    assert {0, 1, 2} <= depths
