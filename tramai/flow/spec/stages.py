@@ -43,7 +43,9 @@ def read_settings(
     fields: dict[str, Json], own: StageSettings, skills: Mapping[str, Skill], place: str, found: Mistakes
 ) -> StageSettings:
     """`own` has what a given stage was declared with, which stands where the definition is silent."""
-    settings = {key: fields[key] for key in ("retries", "timeout", "rerun", "tools") if key in fields}
+    settings: dict[str, Any] = {
+        key: fields[key] for key in ("retries", "timeout", "rerun", "tools") if key in fields
+    }
     if "skills" in fields:
         for position, name in enumerate(fields["skills"]):
             if name not in skills:
