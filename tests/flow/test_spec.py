@@ -234,3 +234,9 @@ async def test_forks_cannot_multiply_without_bound(monkeypatch):
 async def test_a_template_cannot_multiply_a_value_without_bound():
     result, requests = await run(one_stage({"prompt": "{{input}}" * 50_000}), "x" * 100_000)
     assert "4,000,000 characters" in result.failure.message and not requests
+
+
+async def test_a_whole_number_may_be_written_with_a_point():
+    stage = {"prompt": "Go", "retries": 1.0, "validate": {"op": "min_length", "value": 2.0}}
+    result, _ = await run(one_stage(stage, format=1.0), None, ["a", "ab"])
+    assert result.output == "ab"

@@ -67,6 +67,8 @@ class Mistakes:
                 self.unknown(within(place, key), "key", key, rules)
             elif rules[key][1](value):
                 right[key] = value
+            elif type(value) is float and value.is_integer() and rules[key][1](int(value)):
+                right[key] = int(value)  # some databases keep every number as a float
             else:
                 self.add(within(place, key), f"This must be {rules[key][0]}, not {shown(value)}.")
         for key in required:
