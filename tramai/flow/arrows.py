@@ -45,7 +45,7 @@ def arrows(outline: Json) -> list[Arrow]:
             label = _label(route, otherwise=conditional)
             conditional |= "when" in route["uses"] and not route["on_error"]
             inner_end = end if route["join"] in (None, "END") else route["join"]
-            for to in route["to"]:
+            for to in route["to"] or ["END"]:
                 target = inner_end if to == "END" else to
                 arrow = Arrow(name, target, position, _kind(route, joins=target != to), label)
                 found[name, position, target] = arrow

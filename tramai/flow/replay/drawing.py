@@ -63,7 +63,7 @@ def _drawing(outline: Json, prefix: str, visits: dict[str, list[StepRecord]], co
     for arrow in arrows(outline):
         count = taken[arrow.source, arrow.route, arrow.target]
         caption = f"{_short(arrow.label)} {f'×{count:,}' if count > 1 else ''}".strip()
-        line = Line(shapes[arrow.source].box, shapes[arrow.target].box, _width(caption, 6.7))
+        line = Line(shapes[arrow.source].box, shapes[arrow.target].box, _width(caption, 6.7), arrow.kind)
         strokes.append(Stroke(arrow, caption, count, line))
     size = arrange([shape.box for shape in shapes.values()], [stroke.line for stroke in strokes])
     return Drawing(list(shapes.values()), sorted(strokes, key=lambda stroke: bool(stroke.taken)), *size)
@@ -71,7 +71,7 @@ def _drawing(outline: Json, prefix: str, visits: dict[str, list[StepRecord]], co
 
 def _shape(stage: Json, path: str, visits: dict[str, list[StepRecord]]) -> Shape:
     steps, kind, inner = visits[path], stage["kind"], None
-    statuses = {"failed" if step.fault else step.status for step in steps}
+    statuses = {step.verdict for step in steps}
     status = next((each for each in _STATUSES if each in statuses), "unvisited")
     caption = _short(stage["name"])
     width = _width(caption + (f" ×{len(steps):,}" if len(steps) > 1 else ""), 7.9) + 28
@@ -89,8 +89,9 @@ def _moves(step: StepRecord, routes: list[Json]) -> list[tuple[int | None, str]]
         return [(None, _end_of(step))] if ended else []
     position, join = step.route["route"], step.route["join"]
     end = _end_of(step) if join in (None, "END") else join
+    targets = step.route["to"] if routes[position]["to"] else ["END"]
     times = len(step.branches) if "each" in routes[position]["uses"] else 1
-    return [(position, end if to == "END" else to) for to in step.route["to"]] * times
+    return [(position, end if to == "END" else to) for to in targets] * times
 
 
 def _end_of(step: StepRecord) -> str:

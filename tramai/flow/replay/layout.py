@@ -29,6 +29,7 @@ class Line:
     source: Box
     target: Box
     label_width: float
+    style: str = ""
     path: str = ""
     label_at: tuple[float, float] = (0, 0)
 
@@ -36,23 +37,23 @@ class Line:
 def arrange(boxes: Sequence[Box], lines: Sequence[Line]) -> tuple[float, float]:
     """Set every position and path, and give the size of it all. The first box is on top, the last below."""
     between = [line for line in lines if line.source is not line.target]
-    upward = _closing_loops(boxes[0], between)
-    ends = {line: (line.source, line.target)[:: -1 if line in upward else 1] for line in between}
-    _set_layers(boxes, list(ends.values()))
-    # A line has a box of its own in every layer that it crosses, so nothing is drawn over it.
-    chains = {line: _chain(line, *ends[line]) for line in between}
+    upward = _closing_loops(boxes, between)
+    _set_layers(boxes, [(line.source, line.target)[:: -1 if line in upward else 1] for line in between])
+    # A line has a box in every layer that it crosses, so nothing is drawn over it.
+    lanes: dict[tuple[Box, str, bool], list[Box]] = defaultdict(list)
+    chains = {line: _chain(line, lanes[line.target, line.style, line in upward]) for line in between}
     loops = [line for line in lines if line.source is line.target]
     for line in loops:
         line.source.reach += _LOOP + line.label_width
     layers: list[list[Box]] = [[] for _ in range(boxes[-1].layer + 1)]
-    for box in [*boxes, *(box for chain in chains.values() for box in chain[1:-1])]:
+    for box in dict.fromkeys([*boxes, *(box for chain in chains.values() for box in chain)]):
         layers[box.layer].append(box)
     _order(layers)
     width, bands = _place(layers), _stack(layers)
     for line, chain in chains.items():
-        points = _points(chain, bands)
+        points, label = _points(chain, bands), chain[-2 if line in upward else 1]
         line.path = _path(points[::-1] if line in upward else points)
-        line.label_at = chain[1].x, sum(bands[chain[1].layer]) / 2
+        line.label_at = label.x, sum(bands[label.layer]) / 2
     used: dict[Box, float] = defaultdict(float)
     for line in loops:
         box = line.source
@@ -63,11 +64,12 @@ def arrange(boxes: Sequence[Box], lines: Sequence[Line]) -> tuple[float, float]:
     return width, bands[-1][1]
 
 
-def _closing_loops(first: Box, lines: Sequence[Line]) -> set[Line]:
+def _closing_loops(boxes: Sequence[Box], lines: Sequence[Line]) -> set[Line]:
     leaving = defaultdict(list)
     for line in lines:
         leaving[line.source].append(line)
-    found, on_path, stack = set(), {first: True}, [(first, iter(leaving[first]))]
+    root = Box(0, 0)
+    found, on_path, stack = set(), {root: True}, [(root, iter([Line(root, box, 0) for box in boxes]))]
     while stack:
         next_line = next(stack[-1][1], None)
         if next_line is None:
@@ -90,13 +92,24 @@ def _set_layers(boxes: Sequence[Box], ends: Sequence[Sequence[Box]]) -> None:
     boxes[-1].layer = max(box.layer for box in boxes[:-1]) + 2
 
 
-def _chain(line: Line, upper: Box, lower: Box) -> list[Box]:
-    label = Box(line.label_width, _LABEL if line.label_width else 0, layer=upper.layer + 1)
-    chain = [upper, label, *(Box(0, 0, layer=n) for n in range(upper.layer + 2, lower.layer)), lower]
-    for one, other in pairwise(chain):
-        one.below.append(other)
-        other.above.append(one)
-    return chain
+def _chain(line: Line, lane: list[Box]) -> list[Box]:
+    """From top to bottom. Past their labels, like lines to one target share a `lane`, which grows from it."""
+    source, target = line.source, line.target
+    way, length = (1 if source.layer < target.layer else -1), abs(source.layer - target.layer) - 1
+    lane[:1] = [target]
+    while len(lane) < length:
+        lane.append(Box(0, 0, layer=lane[-1].layer - way))
+        _link(lane[-1], lane[-2])
+    label = Box(line.label_width, _LABEL if line.label_width else 0, layer=source.layer + way)
+    _link(source, label)
+    _link(label, lane[length - 1])
+    return [source, label, *reversed(lane[:length])][::way]
+
+
+def _link(one: Box, other: Box) -> None:
+    upper, lower = (one, other) if one.layer < other.layer else (other, one)
+    upper.below.append(lower)
+    lower.above.append(upper)
 
 
 def _order(layers: Sequence[list[Box]]) -> None:
@@ -173,6 +186,8 @@ def _path(points: Sequence[tuple[float, float]]) -> str:
         if round(x0) != round(x1):
             middle = (y0 + y1) / 2
             parts.append(f"C{x0:.0f} {middle:.0f} {x1:.0f} {middle:.0f} {x1:.0f} {y1:.0f}")
-        elif y0 != y1:
+        elif parts[-1].startswith("V"):
+            parts[-1] = f"V{y1:.0f}"
+        else:
             parts.append(f"V{y1:.0f}")
     return "".join(parts)

@@ -14,8 +14,8 @@ function select(stage) {
   for (const fold of document.querySelectorAll(".fold")) {
     const count = fold.querySelectorAll(".step:not([hidden])").length;
     fold.hidden = count === 0;
-    fold.querySelector(".name").textContent = `${count.toLocaleString("en")} more steps`;
-    fold.querySelector(".track").classList.toggle("partial", count < fold.children.length - 1);
+    fold.querySelector("i").textContent = `${count.toLocaleString("en")} more steps`;
+    fold.firstElementChild.classList.toggle("partial", count < fold.children.length - 1);
   }
   const visits = steps.filter((step) => step.dataset.stage === stage);
   const times = visits.length === 1 ? "1 visit" : `${visits.length.toLocaleString("en")} visits`;
@@ -27,7 +27,9 @@ function select(stage) {
 function toggle(node) {
   const [first] = select(node.dataset.stage === selected ? null : node.dataset.stage);
   if (first) first.open = true;
-  if (selected !== null) document.getElementById("timeline").scrollIntoView({ block: "nearest" });
+  const timeline = document.getElementById("timeline");
+  const { top } = timeline.getBoundingClientRect();
+  if (selected !== null && (top < 0 || top > innerHeight * 0.7)) timeline.scrollIntoView();
   return first;
 }
 

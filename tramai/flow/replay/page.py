@@ -44,7 +44,8 @@ def _facts(events: Sequence[Event]) -> dict[str, object]:
     history, timeline = History(events), Timeline(events)
     opening, steps = history.opening.data, gather(events, history, timeline)
     drawing = draw(opening["graph"], steps, completed=history.status == "completed")
-    labels, choices = _route_labels(opening["graph"], "")
+    labels = _route_labels(opening["graph"], "")
+    choices = {stage for stage, _ in labels}
     # START is worth a row only where something was decided there.
     shown = [step for step in steps if step.name != "START" or step.stage in choices or step.route["join"]]
     return {
@@ -60,13 +61,13 @@ def _facts(events: Sequence[Event]) -> dict[str, object]:
     }
 
 
-def _route_labels(outline: Json, prefix: str) -> tuple[dict[tuple[str, int | None], str], set[str]]:
-    """Labels by stage and route, and the stages that have any."""
+def _route_labels(outline: Json, prefix: str) -> dict[tuple[str, int | None], str]:
+    """By stage and route."""
     labels = {(prefix + each.source, each.route): each.label for each in arrows(outline) if each.label}
     for stage in outline["stages"]:
         if stage["kind"] == "flow":
-            labels |= _route_labels(stage["flow"], f"{prefix}{stage['name']}/")[0]
-    return labels, {stage for stage, _ in labels}
+            labels |= _route_labels(stage["flow"], f"{prefix}{stage['name']}/")
+    return labels
 
 
 @cache

@@ -9,6 +9,7 @@ from tramai.flow.history import History
 from tramai.flow.replay.timeline import Moment, Timeline
 from tramai.flow.values import Json
 
+_FEW, _MANY = 4, 12
 _OUTCOMES = {
     "step.completed": "completed",
     "step.answered": "answered",
@@ -57,8 +58,8 @@ class StepRecord:
         return max(counted, len(self.spans))
 
     @property
-    def is_routine(self) -> bool:
-        return self.status in ("completed", "answered") and self.attempts == 1 and not self.fault
+    def verdict(self) -> str:
+        return "failed" if self.fault else self.status
 
     @property
     def is_pause(self) -> bool:
@@ -83,6 +84,7 @@ class StepRecord:
 def gather(events: Sequence[Event], history: History, timeline: Timeline) -> list[StepRecord]:
     """In reading order: after a step come its sub-flow's steps, then its branches, one after another."""
     steps: dict[str, StepRecord] = {}
+    blamed = None
     for event, moment in zip(events, timeline.moments, strict=True):
         if event.step_id is not None:
             if event.step_id not in steps:
@@ -91,6 +93,10 @@ def gather(events: Sequence[Event], history: History, timeline: Timeline) -> lis
         named = steps.get(event.data["failure"]["step_id"]) if "failure" in event.data else None
         if named is not None and named.status in ("completed", "answered"):
             named.fault = event.data["failure"]
+        if event.kind == "run.failed":
+            blamed = named
+        elif event.kind == "run.resumed" and blamed is not None:  # its route is tried again
+            blamed.fault = blamed = None
     waiting = history.requests if history.status not in ("completed", "cancelled") else {}
     waits = {step for id in waiting for step in (steps[id], *steps[id].sub_flows())}
     for step in steps.values():
@@ -100,7 +106,7 @@ def gather(events: Sequence[Event], history: History, timeline: Timeline) -> lis
     ordered, pending = [], [step for step in reversed(steps.values()) if step.owner is None]
     while pending:
         ordered.append(step := pending.pop())
-        pending += reversed(sorted(step.inner, key=lambda each: -1 if each.branch is None else each.branch))
+        pending += sorted(step.inner, key=lambda each: -1 if each.branch is None else each.branch)[::-1]
     return ordered
 
 
@@ -158,16 +164,14 @@ def _settle(step: StepRecord, waits: bool, run_status: str, timeline: Timeline) 
 
 
 def folded(steps: Sequence[StepRecord]) -> list[list[StepRecord]]:
-    """Rows of one step, and of many where stages repeat with nothing to tell the visits apart."""
-    totals = Counter((step.stage, step.status) for step in steps)
-    seen: Counter[tuple[str, str]] = Counter()
+    """Of many visits that went alike, the first few and the last get a row each. The rest share one."""
+    kinds = [(step.stage, step.verdict, step.attempts > 1) for step in steps]
+    totals, seen = Counter(kinds), Counter[object]()
     rows: list[list[StepRecord]] = []
     folding = False
-    for step in steps:
-        kind = step.stage, step.status
+    for step, kind in zip(steps, kinds, strict=True):
         seen[kind] += 1
-        is_dull = step.is_routine or step.status in ("stopped", "waiting", "interrupted", "unfinished")
-        folds = is_dull and totals[kind] > 12 and 4 < seen[kind] < totals[kind]
+        folds = totals[kind] > _MANY and _FEW < seen[kind] < totals[kind]
         if folds and folding:
             rows[-1].append(step)
         else:
