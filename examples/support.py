@@ -16,7 +16,7 @@ from tramai_memory import SqliteSessionStore
 ARRIVALS = {"1042": "Tuesday", "1043": "Friday"}
 MESSAGES = ["Where is my order 1042?", "It arrived broken. I want my money back."]
 
-# The default model is small, and tells no more than two topics apart. Add others with a larger one.
+# The default model is small: it mixes up even these two at times. Add more topics with a larger one.
 Topic = Literal["tracking", "refund"]
 
 

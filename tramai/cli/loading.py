@@ -54,7 +54,7 @@ def parse_value(text: str, codec: Codec, what: str, *, is_text: bool) -> Any:
             data = from_json(text.encode(), allow_inf_nan=False)
         except ValueError as error:
             raise ConfigurationError(
-                f"The {what} is not JSON: {error}. Use --text for plain text, or --file for a file."
+                f"The {what} is not JSON: {error}. Correct it, or add --text if it is plain text."
             ) from None
     try:
         return codec.load(data)
