@@ -28,7 +28,8 @@ class Invoice(BaseModel):
     currency: str = Field(description="ISO code, such as USD, EUR or GBP", pattern="^[A-Z]{3}$")
 
 
-@ai_service(system="You extract data from invoices.", temperature=0, max_tokens=200)
+# No deadline, since the first call waits for the model's download.
+@ai_service(system="You extract data from invoices.", temperature=0, max_tokens=200, deadline=None)
 class Billing(Protocol):
     @operation(
         "{{ text }}\n\n"

@@ -143,6 +143,14 @@ async def test_a_refused_call_is_not_run(awaited):
     assert "refused" in results(provider)[0][0]
 
 
+async def test_an_approval_that_is_no_bool_approves_nothing():
+    pay, ran = counting()
+    desk, _ = desk_with([pay], calls("pay", amount=1), approve=lambda context, call: "no")
+    with pytest.raises(ConfigurationError, match="True or False"):
+        await desk.ask("Pay.")
+    assert ran == []
+
+
 @virtual_time
 async def test_reads_run_side_by_side_and_writes_in_order():
     started = now()

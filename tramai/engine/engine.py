@@ -147,6 +147,8 @@ class TramaiEngine:
     def _conversation(self, conversation_id: str) -> tuple[ChatMemory, str]:
         if self._runtime.memory is None:
             raise ConfigurationError(NEEDS_MEMORY)
+        if not isinstance(conversation_id, str):
+            raise ConfigurationError(f"A conversation's id is a str, not {type(conversation_id).__name__}.")
         return self._runtime.memory, scoped(CURRENT.get().namespace, conversation_id)
 
     def run_blocking(self, coroutine: Coroutine[Any, Any, T], /) -> T:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields, replace
 from itertools import groupby
 from typing import Any
 
+from tramai.core.errors import ConfigurationError
 from tramai.core.messages import Message, ToolCall
 from tramai.core.threads import call_plugin
 from tramai.engine import logs
@@ -100,7 +101,10 @@ class Round:
                 tool_call_id=job.request.id,
                 side_effect=job.tool.traits.side_effect,
             )
-            if approve is None or await call_plugin(approve, context, job.request):
+            answer = approve is None or await call_plugin(approve, context, job.request)
+            if not isinstance(answer, bool | None):  # a typed "no" is truthy
+                raise ConfigurationError(f"approve must return True or False, not a {type(answer).__name__}.")
+            if answer:
                 ready.append((job, job.tool, context))
             else:
                 job.outcome = Outcome(
