@@ -54,6 +54,7 @@ class Writer:
         self._heartbeat = min(lease / 5, _LONGEST_HEARTBEAT)
         self._jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
+        self._prepared: Connection | None = None
 
     def submit(self, job: Job) -> None:
         if self.pid != os.getpid():
@@ -61,10 +62,15 @@ class Writer:
             return
         with STATE_LOCK:
             self._jobs.put(job)
-            if self._thread is None:
-                thread = threading.Thread(target=self._serve, name="tramai-journal", daemon=True)
-                thread.start()
-                self._thread = thread
+            if self._thread is not None:
+                return
+            thread = self._thread = threading.Thread(target=self._serve, name="tramai-journal", daemon=True)
+        try:
+            thread.start()
+        except RuntimeError as error:
+            with STATE_LOCK:
+                jobs, self._thread = self._waiting(0), None
+            self._finish(jobs, StoreError(f"Cannot write the run journal: {error}. Run less at once."))
 
     async def do(self, work: Callable[["Connection"], T]) -> T:
         """Once this has begun, `work` is done even if the caller is cancelled."""
@@ -78,7 +84,7 @@ class Writer:
 
     def close(self) -> None:
         self.database.close()
-        if (thread := self._thread) is not None:
+        if (thread := self._thread) is not None and thread.is_alive():
             thread.join()
 
     def _serve(self) -> None:
@@ -114,7 +120,8 @@ class Writer:
 
     def _commit(self, jobs: list[Job], beats: bool) -> None:
         with self.database.write() as connection:
-            connection.execute("PRAGMA secure_delete = ON")  # for inserts too, as one splits the first page
+            if connection is not self._prepared:  # for inserts too, as one splits the first page
+                self._prepared = connection.execute("PRAGMA secure_delete = ON").connection
             for job in jobs:
                 try:
                     job.value = job.work(connection)

@@ -1,0 +1,1 @@
+"""What a durable flow costs, beside LangGraph."""

@@ -1,0 +1,89 @@
+"""Times durable flows beside LangGraph, checks how they scale, and prints tables."""
+
+import argparse
+import gc
+import re
+import statistics
+import tempfile
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+
+from benchmarks.calls.report import _machine, _table, _verdict
+from benchmarks.flows import ours, theirs
+
+ROOT = Path(__file__).parents[2]
+PAGE = ROOT / "docs" / "durability.md"
+_FIGURES = re.compile(r"(?<=<!-- flows -->\n).*(?=<!-- /flows -->)", re.DOTALL)
+
+SIZE = 1000
+TARGETS = {"loop": 0.5, "map": 0.25}
+MOST_GROWTH = 13  # "about ten times"
+STAGES = {"async": False, "plain": True}
+RUNNERS = {
+    "tramai": ours.run,
+    'LangGraph, `"sync"`': partial(theirs.run, durability="sync"),
+    'LangGraph, `"async"`': partial(theirs.run, durability="async"),
+}
+
+
+def medians(jobs, rounds, folder):
+    """The jobs take turns, so that a slow spell of the machine hits them all. Each gets a new file."""
+    times = [[] for _ in jobs]
+    for _ in range(rounds):
+        for job, found in zip(jobs, times, strict=True):
+            gc.collect()
+            with tempfile.TemporaryDirectory(dir=folder) as fresh:
+                found.append(job(Path(fresh) / "runs.db"))
+    return [statistics.median(found) for found in times]
+
+
+def comparison(measure):
+    rows = []
+    for shape, target in TARGETS.items():
+        for stages, plain in STAGES.items():
+            times = measure([partial(run, shape, SIZE, plain=plain) for run in RUNNERS.values()])
+            title, *verdict = _verdict(f"{shape}, {stages} stages", times[0] / times[1], target)
+            rows.append([title, *map(_milliseconds, times), *verdict])
+    return _table([f"{SIZE:,} steps (ms)", *RUNNERS, "Ratio", "At most", "Holds"], rows)
+
+
+def scaling(measure):
+    rows = []
+    for shape in TARGETS:
+        for job in (ours.run, ours.resume):
+            times = measure([partial(job, shape, size) for size in (SIZE, 10 * SIZE)])
+            title, *verdict = _verdict(f"{job.__name__} a {shape}", times[1] / times[0], MOST_GROWTH)
+            rows.append([title, *map(_milliseconds, times), *verdict])
+    return _table(
+        ["tramai (ms)", f"{SIZE:,} steps", f"{10 * SIZE:,} steps", "Ratio", "At most", "Holds"], rows
+    )
+
+
+def _milliseconds(seconds):
+    return f"{seconds * 1000:,.0f}"
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="scripts/benchmark flows", description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5, help="turns for each workload (default 5)")
+    parser.add_argument("--folder", type=Path, default=ROOT / "build", help="on the disk to measure")
+    parser.add_argument("--update-docs", action="store_true", help="rewrite the manual's tables")
+    options = parser.parse_args()
+    if options.rounds < 1:
+        parser.error("--rounds must be 1 or more.")
+    options.folder.mkdir(parents=True, exist_ok=True)
+
+    medians([partial(run, "loop", 10) for run in RUNNERS.values()], 1, options.folder)  # lazy imports
+    measure = partial(medians, rounds=options.rounds, folder=options.folder)
+    versions = ", ".join(f"{name} {version(name)}" for name in ("langgraph", "langgraph-checkpoint-sqlite"))
+    setting = f"Medians of {options.rounds} rounds on {_machine()}, with {versions}."
+    text = "\n\n".join([comparison(measure), scaling(measure), setting])
+    print(text)
+    if options.update_docs:
+        page = _FIGURES.sub(lambda _: f"\n{text}\n\n", PAGE.read_text(encoding="utf-8"))
+        PAGE.write_text(page, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
