@@ -11,7 +11,7 @@ from tramai.flow.replay.layout import Box, Line, arrange
 def graphs(draw):
     sizes = st.tuples(st.integers(50, 200), st.integers(20, 120))
     boxes = [Box(*size) for size in draw(st.lists(sizes, min_size=3, max_size=10))]
-    line = st.builds(Line, st.sampled_from(boxes[:-1]), st.sampled_from(boxes[1:]), st.sampled_from([0, 70]))
+    line = st.builds(Line, *map(st.sampled_from, (boxes[:-1], boxes[1:], [0, 70], [1, 0.001])))
     return boxes, draw(st.lists(line, max_size=20))
 
 

@@ -63,7 +63,8 @@ def _drawing(outline: Json, prefix: str, visits: dict[str, list[StepRecord]], co
     for arrow in arrows(outline):
         count = taken[arrow.source, arrow.route, arrow.target]
         caption = f"{_short(arrow.label)} {f'×{count:,}' if count > 1 else ''}".strip()
-        line = Line(shapes[arrow.source].box, shapes[arrow.target].box, _width(caption, 6.7), arrow.kind)
+        weight = 0.001 if arrow.kind == "error" else 1
+        line = Line(shapes[arrow.source].box, shapes[arrow.target].box, _width(caption, 6.7), weight)
         strokes.append(Stroke(arrow, caption, count, line))
     size = arrange([shape.box for shape in shapes.values()], [stroke.line for stroke in strokes])
     return Drawing(list(shapes.values()), sorted(strokes, key=lambda stroke: bool(stroke.taken)), *size)

@@ -20,6 +20,7 @@ class Box:
     y: float = 0
     reach: float = 0
     layer: int = 0
+    weight: float = 1  # a lighter box gives way, so that the heavier line stays straight
     above: list["Box"] = field(default_factory=list)
     below: list["Box"] = field(default_factory=list)
 
@@ -29,7 +30,7 @@ class Line:
     source: Box
     target: Box
     label_width: float
-    style: str = ""
+    weight: float = 1
     path: str = ""
     label_at: tuple[float, float] = (0, 0)
 
@@ -40,8 +41,8 @@ def arrange(boxes: Sequence[Box], lines: Sequence[Line]) -> tuple[float, float]:
     upward = _closing_loops(boxes, between)
     _set_layers(boxes, [(line.source, line.target)[:: -1 if line in upward else 1] for line in between])
     # A line has a box in every layer that it crosses, so nothing is drawn over it.
-    lanes: dict[tuple[Box, str, bool], list[Box]] = defaultdict(list)
-    chains = {line: _chain(line, lanes[line.target, line.style, line in upward]) for line in between}
+    lanes: dict[tuple[Box, float, bool], list[Box]] = defaultdict(list)
+    chains = {line: _chain(line, lanes[line.target, line.weight, line in upward]) for line in between}
     loops = [line for line in lines if line.source is line.target]
     for line in loops:
         line.source.reach += _LOOP + line.label_width
@@ -98,9 +99,10 @@ def _chain(line: Line, lane: list[Box]) -> list[Box]:
     way, length = (1 if source.layer < target.layer else -1), abs(source.layer - target.layer) - 1
     lane[:1] = [target]
     while len(lane) < length:
-        lane.append(Box(0, 0, layer=lane[-1].layer - way))
+        lane.append(Box(0, 0, layer=lane[-1].layer - way, weight=line.weight))
         _link(lane[-1], lane[-2])
     label = Box(line.label_width, _LABEL if line.label_width else 0, layer=source.layer + way)
+    label.weight = line.weight**2
     _link(source, label)
     _link(label, lane[length - 1])
     return [source, label, *reversed(lane[:length])][::way]
@@ -124,7 +126,7 @@ def _order(layers: Sequence[list[Box]]) -> None:
 def _place(layers: Sequence[list[Box]]) -> float:
     for side in ("above", "below") * 3 + ("above",):
         for layer in layers if side == "above" else reversed(layers):
-            _spread(layer, [median([each.x for each in getattr(box, side)] or [box.x]) for box in layer])
+            _spread(layer, [_wish(getattr(box, side) or [box]) for box in layer])
     boxes = [box for layer in layers for box in layer]
     left = min(box.x - box.width / 2 for box in boxes)
     for box in boxes:
@@ -132,19 +134,24 @@ def _place(layers: Sequence[list[Box]]) -> float:
     return max(box.x + box.width / 2 + box.reach for box in boxes)
 
 
+def _wish(neighbours: Sequence[Box]) -> float:
+    heaviest = max(each.weight for each in neighbours)
+    return median(each.x for each in neighbours if each.weight == heaviest)
+
+
 def _spread(layer: Sequence[Box], wishes: Sequence[float]) -> None:
     """As near to the wishes as order and spacing allow: boxes that would overlap move as one block."""
     offsets = [0.0]
     for left, right in pairwise(layer):
         offsets.append(offsets[-1] + (left.width + right.width) / 2 + left.reach + _SPACE)
-    blocks: list[tuple[float, int]] = []
-    for wish, offset in zip(wishes, offsets, strict=False):
-        total, count = wish - offset, 1
-        while blocks and blocks[-1][0] / blocks[-1][1] > total / count:
-            other_total, other_count = blocks.pop()
-            total, count = total + other_total, count + other_count
-        blocks.append((total, count))
-    shifts = (total / count for total, count in blocks for _ in range(count))
+    blocks: list[tuple[float, float, int]] = []
+    for box, wish, offset in zip(layer, wishes, offsets, strict=False):
+        total, weight, count = (wish - offset) * box.weight, box.weight, 1
+        while blocks and blocks[-1][0] / blocks[-1][1] > total / weight:
+            other = blocks.pop()
+            total, weight, count = total + other[0], weight + other[1], count + other[2]
+        blocks.append((total, weight, count))
+    shifts = (total / weight for total, weight, count in blocks for _ in range(count))
     for box, offset, shift in zip(layer, offsets, shifts, strict=False):
         box.x = offset + shift
 
@@ -167,7 +174,7 @@ def _points(chain: Sequence[Box], bands: Sequence[tuple[float, float]]) -> list[
     leaves, enters = _port(upper, upper.below, middle[0]), _port(lower, lower.above, middle[-1])
     return [
         (leaves, upper.y + upper.height),
-        (leaves, bands[upper.layer][1]),
+        (leaves, bands[upper.layer][1] + 4),  # an arrowhead needs a straight end
         *((box.x, y) for box in middle for y in bands[box.layer]),
         (enters, bands[lower.layer][0] - 6),
         (enters, lower.y),

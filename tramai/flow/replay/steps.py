@@ -84,7 +84,7 @@ class StepRecord:
 def gather(events: Sequence[Event], history: History, timeline: Timeline) -> list[StepRecord]:
     """In reading order: after a step come its sub-flow's steps, then its branches, one after another."""
     steps: dict[str, StepRecord] = {}
-    blamed = None
+    blamed: StepRecord | None = None
     for event, moment in zip(events, timeline.moments, strict=True):
         if event.step_id is not None:
             if event.step_id not in steps:
@@ -96,7 +96,7 @@ def gather(events: Sequence[Event], history: History, timeline: Timeline) -> lis
         if event.kind == "run.failed":
             blamed = named
         elif event.kind == "run.resumed" and blamed is not None:  # its route is tried again
-            blamed.fault = blamed = None
+            blamed.fault, blamed = None, None
     waiting = history.requests if history.status not in ("completed", "cancelled") else {}
     waits = {step for id in waiting for step in (steps[id], *steps[id].sub_flows())}
     for step in steps.values():
