@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.planning import DIAMOND, TASK, Model, marks, plan, planner_on
-from tramai import ConfigurationError, ProviderError, StoreError, call_options
+from tramai import Allowance, ConfigurationError, ProviderError, StoreError, call_options
 from tramai.flow import RunError, SqliteRunStore
 from tramai.planner import Plan, PlanError, PlanRecord, PlanTask, SqlitePlanStore, ThresholdStrategy
 
@@ -118,6 +118,23 @@ async def test_a_providers_failure_costs_the_plan_nothing_and_the_task_can_go_on
     model.script[role] = working
     assert (await planner.run(TASK, run_id="r")).score == 9
     assert (await scores(planner), len(model.prompts("plan"))) == ([("only", 1, 9)], 1)
+
+
+async def test_a_spent_allowance_costs_the_plan_nothing_and_the_task_can_go_on():
+    planner = planner_on(Model(plan=[ONE]), strategy=ThresholdStrategy(reuse_at=9, min_runs=1), retries=0)
+    await planner.run(TASK)
+    with call_options(allowance=Allowance(tokens=1)), pytest.raises(PlanError, match="Allowance") as caught:
+        await planner.run(TASK)
+    assert await scores(planner) == [("only", 1, 9)]
+    assert (await planner.run(TASK, run_id=caught.value.run_id)).origin == "reused"
+
+
+async def test_a_result_outlives_a_scoring_function_that_fails():
+    model, given = Model(plan=[ONE]), iter(["good", 7])
+    planner = planner_on(model, score=lambda task, value: next(given))
+    with pytest.raises(ConfigurationError, match="run_id='r'"):
+        await planner.run(TASK, run_id="r")
+    assert ((await planner.run(TASK, run_id="r")).score, len(model.prompts("execute"))) == (7, 1)
 
 
 async def test_an_interrupted_task_resumes_and_is_scored_once(tmp_path):

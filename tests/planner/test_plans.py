@@ -1,11 +1,12 @@
 import asyncio
 import datetime
+from pathlib import Path
 
 import pytest
 from pydantic import BaseModel, field_validator
 
 from tests.support.planning import DIAMOND, ROLES, TASK, Model, marks, plan, planner_on
-from tramai import Allowance, ConfigurationError, Image, TramaiEngine, call_options
+from tramai import Allowance, ConfigurationError, Image, ModelResponse, TramaiEngine, call_options
 from tramai.flow import FlowRunner
 from tramai.planner import PlanError, Planner, PlanTask, ThresholdStrategy
 from tramai.testing import FakeProvider
@@ -51,6 +52,7 @@ async def test_a_node_may_use_any_earlier_node_in_whatever_order_they_are_listed
         (plan(w="a", x="w", y="x", z="y"), "1 to 3"),
         (plan(), "1 to 3"),
         (plan(a="b"), "name of a material"),
+        (plan(A="b", z="A"), "name of a material"),
         ({"nodes": ONE["nodes"] * 2}, "2 nodes have the id"),
     ],
 )
@@ -61,10 +63,12 @@ async def test_a_plan_that_cannot_run_goes_back_with_the_reason(wrong, reason):
 
 
 async def test_a_model_that_never_plans_well_ends_the_task_with_nothing_stored():
-    planner = planner_on(Model(plan=[plan(x="x")]))
-    with pytest.raises(PlanError, match="cycle"):
+    planner = planner_on(model := Model(plan=[plan(x="x")]))
+    with pytest.raises(PlanError, match="cycle") as caught:
         await planner.run(TASK)
     assert await planner.plans(TASK) == []
+    model.script["plan"] = [ONE]
+    assert (await planner.run(TASK, run_id=caught.value.run_id)).value == "Text."
 
 
 async def test_what_a_model_wrote_is_never_a_template():
@@ -81,6 +85,12 @@ async def test_a_failed_check_retries_the_node_with_the_reason():
     assert (await planner_on(model).run(TASK)).value == "Exact."
     _, second, third = model.prompts("execute")
     assert ("was empty" in second, "No prices." in third, len(model.prompts("validate"))) == (True, True, 2)
+
+
+async def test_a_result_that_is_cut_off_is_asked_for_again_shorter():
+    model = Model(plan=[ONE], execute=[ModelResponse("On and on", finish_reason="length"), "Short."])
+    assert (await planner_on(model).run(TASK)).value == "Short."
+    assert "must be shorter" in model.prompts("execute")[1]
 
 
 async def test_a_node_that_keeps_failing_ends_the_run_with_a_score_of_zero():
@@ -161,6 +171,9 @@ def test_roles_default_to_the_engines_model_and_blocking_calls_are_charged():
         (lambda: ThresholdStrategy(reuse_at=95), "0 to 10"),
         (lambda: Planner(TramaiEngine(FakeProvider())), "must be a runner"),
         (lambda: Planner(FlowRunner(), models={"exec": "m"}), "Did you mean 'execute'"),
+        (lambda: PlanTask("Do.", {"a": Path("offer.txt")}), "Pass its text"),
+        (lambda: Planner(FlowRunner(), models="smart"), "dictionary by role"),
+        (lambda: Planner(FlowRunner(), strategy=ThresholdStrategy), r"ThresholdStrategy\(\)"),
         (lambda: Planner(FlowRunner(), language="fr"), "en, zh"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import graphlib
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Collection
 
@@ -28,6 +29,15 @@ def plan_id(plan: Plan) -> str:
     return hashlib.sha256(plan.model_dump_json().encode()).hexdigest()
 
 
+def names_a_material(id: str, materials: Collection[str]) -> bool:
+    """Spelling aside: among a reply's inputs, "Offer A" is read as the material "offer_a"."""
+    return _plain(id) in map(_plain, materials)
+
+
+def _plain(name: str) -> str:
+    return re.sub("[ _-]", " ", name.strip()).casefold()
+
+
 def plan_problems(plan: Plan, materials: Collection[str], max_nodes: int) -> list[str]:
     """Worded for the model that wrote the plan."""
     if not 0 < len(plan.nodes) <= max_nodes:
@@ -37,7 +47,7 @@ def plan_problems(plan: Plan, materials: Collection[str], max_nodes: int) -> lis
         f"{count} nodes have the id {id!r}. Give each its own." for id, count in ids.items() if count > 1
     ]
     for node in plan.nodes:
-        if node.id in materials:
+        if names_a_material(node.id, materials):
             problems.append(f"The id {node.id!r} is the name of a material. Choose another.")
         if not (node.id.strip() and node.instruction.strip() and node.criteria.strip()):
             problems.append(

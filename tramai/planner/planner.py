@@ -5,19 +5,22 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Protocol, get_args
 
 from tramai.core.checks import mistakes, suggest
-from tramai.core.errors import ConfigurationError
+from tramai.core.errors import (
+    ConfigurationError,
+)
 from tramai.core.memory import scoped
 from tramai.core.threads import call_plugin, resolved
 from tramai.flow import lifecycle
-from tramai.flow.results import Cancelled, Completed, Failed, RunBusyError, RunError, RunResult
+from tramai.flow.results import Completed, Failed, RunBusyError, RunError, RunResult
 from tramai.flow.values import Codec
+from tramai.planner.endings import is_the_plans_fault, plan_error, with_typed_value
 from tramai.planner.flows import plan_flow, planning_flow
 from tramai.planner.plan import Plan, plan_problems
 from tramai.planner.services import LANGUAGES
 from tramai.planner.stages import Brief, Job
 from tramai.planner.store import Assignment, InMemoryPlanStore, PlanStore
 from tramai.planner.strategy import PlanRecord, Strategy, ThresholdStrategy, check_score
-from tramai.planner.task import Origin, PlanError, PlanOutcome, PlanTask, T, template_of
+from tramai.planner.task import Origin, PlanOutcome, PlanTask, T, template_of
 from tramai.service.arguments import as_text
 from tramai.service.options import CURRENT
 from tramai.service.settings import is_models
@@ -26,14 +29,6 @@ ROLES = ("plan", "execute", "validate", "score")
 MOST_NODES, MOST_RETRIES = 50, 10
 
 _THRESHOLDS = ThresholdStrategy()
-# Failures that say nothing about the plan.
-_OUTSIDE = (
-    "ProviderError",
-    "RoutesExhaustedError",
-    "CircuitOpenError",
-    "DeadlineExceededError",
-    "ConfigurationError",
-)
 
 
 class _Runner(Protocol):
@@ -62,7 +57,13 @@ class Planner:
             'store must be a plan store, such as SqlitePlanStore("plans.db").': not isinstance(
                 store, PlanStore | None
             ),
-            "strategy must be an object with advise(history).": not hasattr(strategy, "advise"),
+            "strategy must be an object with advise(history), as in ThresholdStrategy().": isinstance(
+                strategy, type
+            )
+            or not hasattr(strategy, "advise"),
+            'models must be a dictionary by role, as in {"plan": "smart"}.': not isinstance(
+                models, Mapping | None
+            ),
             "score must be a function of the task and its result.": score is not None and not callable(score),
             f"language must be one of {', '.join(LANGUAGES)}.": language not in LANGUAGES,
             f"max_nodes must be 1 to {MOST_NODES}.": not isinstance(max_nodes, int)
@@ -70,8 +71,8 @@ class Planner:
             f"retries must be 0 to {MOST_RETRIES}.": not isinstance(retries, int)
             or not 0 <= retries <= MOST_RETRIES,
         }
-        for role, model in (models or {}).items():
-            rules[f"There is no role {role!r}. {suggest(role, ROLES)}"] = role not in ROLES
+        for role, model in models.items() if isinstance(models, Mapping) else ():
+            rules[f"There is no role {role!r}. {suggest(str(role), ROLES)}"] = role not in ROLES
             rules[f"The model for {role!r} must be a name or a list of names."] = not is_models(model)
         problems = [problem for problem, broken in rules.items() if broken]
         if problems:
@@ -94,14 +95,18 @@ class Planner:
             raise RunError(f"The run {run_id!r} began with another task. Use a new run_id.")
 
         result = await self._execute(task, assigned, run_id, again=known is not None and known.score is None)
+        result = with_typed_value(result, task)
         if not isinstance(result, Completed):
-            if isinstance(result, Failed) and _is_the_plans_fault(result):
+            if isinstance(result, Failed) and is_the_plans_fault(result):
                 await call_plugin(self._store._score, run, 0.0, False)
-            raise _failed("The task", run_id, result)
+            raise plan_error("The task", run_id, result)
         value, score = result.output["value"], result.output["score"]
-        value = value if task.output is None else Codec(task.output).load(value)
         if assigned.score is None and self._scorer is not None:
-            score = check_score("A score", await call_plugin(self._scorer, task, value))
+            try:
+                score = check_score("A score", await call_plugin(self._scorer, task, value))
+            except Exception as error:
+                error.add_note(f"The result is not scored yet. Run the task again with run_id={run_id!r}.")
+                raise
         kept = await call_plugin(self._store._score, run, score or 0.0, False)
         costs = [each.cost for each in (*results, result)]
         return PlanOutcome(
@@ -153,7 +158,7 @@ class Planner:
         planning_id = f"{run_id[:400]}.plan-{uuid.uuid4().hex[:8]}"
         result = await self._runner.run(planning_flow(), brief.model_dump(mode="json"), run_id=planning_id)
         if not isinstance(result, Completed):
-            raise _failed("Planning", planning_id, result)
+            raise plan_error("Planning", run_id, result)
         results.append(result)
         return origin, Plan.model_validate(result.output)
 
@@ -171,7 +176,7 @@ class Planner:
         )
         flow = plan_flow(assigned.plan, output, self._retries, scored=self._scorer is None)
         result = await self._runner.run(flow, job.model_dump(mode="json"), run_id=run_id)
-        if again and isinstance(result, Failed) and not _is_the_plans_fault(result):
+        if again and isinstance(result, Failed) and not is_the_plans_fault(result):
             try:
                 return await self._runner.resume(flow, run_id)
             except RunError as error:  # with no journal, that was the second try already
@@ -188,18 +193,3 @@ def _template(task: PlanTask[Any]) -> str:
     if not isinstance(task, PlanTask):
         raise ConfigurationError(f"Pass a PlanTask(requirements, materials), not a {type(task).__name__}.")
     return _scoped(template_of(task))
-
-
-def _is_the_plans_fault(result: Failed) -> bool:
-    return result.failure.error_type not in _OUTSIDE and not result.failure.step_id.startswith("score#")
-
-
-def _failed(what: str, run_id: str, result: RunResult[Any]) -> PlanError:
-    if isinstance(result, Failed):
-        failure = result.failure
-        message = (
-            f"{what} failed at {failure.step_id} of the run {run_id!r} ({failure.code}): {failure.message}"
-        )
-        return PlanError(message, run_id=run_id, failure=failure)
-    reason = result.reason if isinstance(result, Cancelled) else ""
-    return PlanError(f"{what} was cancelled in the run {run_id!r}. {reason}".strip(), run_id=run_id)

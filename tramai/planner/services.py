@@ -3,28 +3,13 @@
 from collections.abc import Callable, Sequence
 from functools import cache
 from importlib.resources import files
-from typing import Annotated, Any, Protocol, Self
+from typing import Any, Protocol
 
-from pydantic import BaseModel, Field, model_validator
-
-from tramai.planner.plan import Plan, plan_problems
-from tramai.planner.strategy import BEST_SCORE
+from tramai.planner.answers import Scores, Verdict, plan_type
+from tramai.planner.plan import Plan
 from tramai.service.decorators import ai_service, operation
 
 LANGUAGES = ("en", "zh")
-
-_Score = Annotated[float, Field(ge=0, le=BEST_SCORE)]
-
-
-class Verdict(BaseModel):
-    reason: str
-    passed: bool
-
-
-class Scores(BaseModel):
-    requirements: _Score
-    completeness: _Score
-    concision: _Score
 
 
 @cache
@@ -35,20 +20,13 @@ def _prompt(language: str, role: str) -> str:
 
 
 def planning(language: str, materials: Sequence[str], limit: int) -> Callable[..., Any]:
-    """A plan that cannot run is not valid, so the engine sends it back with the reasons."""
-
-    class Draft(Plan):
-        @model_validator(mode="after")
-        def _can_run(self) -> Self:
-            if problems := plan_problems(self, materials, limit):
-                raise ValueError(" ".join(problems))
-            return self
+    Draft: Any = plan_type(materials, limit)
 
     @ai_service
     class Planning(Protocol):
         @operation(_prompt(language, "plan"))
         async def plan(
-            self, requirements: str, materials: list[str], max_nodes: int, start: Plan | None
+            self, requirements: str, materials: list[str], ids: list[str], start: Plan | None
         ) -> Draft: ...
 
     return Planning
@@ -77,7 +55,7 @@ def judging(language: str) -> Callable[..., Any]:
     class Judging(Protocol):
         @operation(_prompt(language, "validate"))
         async def validate(
-            self, instruction: str, criteria: str, inputs: dict[str, str], result: str
+            self, requirements: str, instruction: str, criteria: str, inputs: dict[str, str], result: str
         ) -> Verdict: ...
 
         @operation(_prompt(language, "score"))

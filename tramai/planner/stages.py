@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from tramai.core.errors import StructuredOutputError
+from tramai.core.errors import StructuredOutputError, TruncatedOutputError
 from tramai.core.json_schema import schema_type
 from tramai.engine.engine import TramaiEngine
 from tramai.engine.proxy import with_options
@@ -14,6 +14,7 @@ from tramai.flow.context import StageContext
 from tramai.flow.results import Reject
 from tramai.flow.values import Codec, Json
 from tramai.planner import services
+from tramai.planner.answers import node_ids
 from tramai.planner.plan import Plan, levels
 from tramai.service.arguments import as_text
 
@@ -50,8 +51,9 @@ async def plan(brief: Brief, engine: TramaiEngine) -> Plan:
     planning = _for_role(
         engine, services.planning(brief.language, brief.materials, brief.max_nodes), brief, "plan"
     )
-    draft = await planning.plan(brief.requirements, brief.materials, brief.max_nodes, brief.start)
-    return Plan(nodes=draft.nodes)
+    ids = node_ids(brief.materials, brief.max_nodes)
+    written: Plan = await planning.plan(brief.requirements, brief.materials, ids, brief.start)
+    return written
 
 
 def node(output: Any = None) -> Callable[..., Any]:
@@ -77,9 +79,13 @@ def node(output: Any = None) -> Callable[..., Any]:
             )
         except StructuredOutputError as error:
             raise Reject(str(error.__cause__)) from error
+        except TruncatedOutputError as error:
+            raise Reject("The result was cut off at the length limit, so it must be shorter.") from error
         result: Json = value if kind is str else Codec(kind).dump(value)
         judging = _for_role(engine, services.judging(job.language), job, "validate")
-        verdict = await judging.validate(own.instruction, own.criteria, inputs, as_text(result))
+        verdict = await judging.validate(
+            job.requirements, own.instruction, own.criteria, inputs, as_text(result)
+        )
         if not verdict.passed:
             raise Reject(verdict.reason or own.criteria)
         if not is_final:

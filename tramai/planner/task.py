@@ -1,6 +1,7 @@
 """What the user asks of the planner, and what comes back."""
 
 import hashlib
+import os
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Generic, Literal
@@ -67,7 +68,7 @@ class PlanTask(Generic[T]):
 def _material_problem(name: object, value: Any) -> str | None:
     if not isinstance(name, str) or not name.strip() or not name.isprintable() or len(name) > 200:
         return f"{name!r:.80} cannot name a material. Use up to 200 printable characters."
-    if isinstance(value, Attachment | bytes) or attachments_in(value):
+    if isinstance(value, Attachment | bytes | os.PathLike) or attachments_in(value):
         return f"The material {name!r} is a file. Pass its text."
     try:
         as_text(value)

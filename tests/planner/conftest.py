@@ -1,0 +1,1 @@
+from tests.support.temporal import queue, temporal_address  # noqa: F401
