@@ -314,3 +314,18 @@ print(asyncio.run(runner.run(flow, "parent", run_id="parent")).output)
 def test_a_child_forked_during_a_run_uses_the_store_and_leaves_that_run_alone(path):
     result = run_python(FORKS, path)
     assert (result.stdout.split(), result.stderr) == (["child", "busy", "parent"], "")
+
+
+async def test_plain_stages_share_a_thread_that_ends_with_the_run(open_runner):
+    threads = set()
+
+    def first(value):
+        threads.add(threading.current_thread())
+
+    def second(value):
+        first(value)
+
+    await open_runner().run(chain(first, second), 1)
+    [thread] = threads
+    thread.join(10)
+    assert not thread.is_alive()

@@ -9,6 +9,8 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from tramai.core import spare_threads
+
 T = TypeVar("T")
 
 # Guards every short update of state that threads share. A fork waits for it, so a child never
@@ -59,9 +61,8 @@ async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) ->
             values.append(context.run(function, *args, **kwargs))
         except BaseException as error:
             errors.append(error)
-        wake(done)
 
-    threading.Thread(target=work, name="tramai-worker", daemon=True).start()
+    spare_threads.start(work, lambda: wake(done))
     await done
     if errors:
         raise errors.pop()

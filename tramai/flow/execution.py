@@ -7,6 +7,7 @@ from typing import Any
 
 from tramai.core.memory import scoped
 from tramai.core.sessions import SessionStore
+from tramai.core.spare_threads import reusing_threads
 from tramai.core.threads import call_plugin, stop
 from tramai.flow.events import Event, is_recorded
 from tramai.flow.graph import Graph
@@ -58,7 +59,8 @@ class Execution:
         scheduler = Scheduler(
             self._graph, self._key.run_id, history, self, force=first[0].data.get("force", False)
         )
-        ending = await self._schedule(scheduler)
+        with reusing_threads():
+            ending = await self._schedule(scheduler)
         session_id = history.opening.data["session_id"]
         if ending.kind == "run.completed" and session_id is not None and scheduler.root.touched:
             await lease.commit()
