@@ -229,6 +229,8 @@ class Scheduler:
         workers = [asyncio.create_task(work()) for _ in range(min(move.edge.limit, len(branches)))]
         try:
             await asyncio.gather(*workers)
+        except GeneratorExit:  # its loop was dropped, as a stopped Temporal worker's is, so nothing can wait
+            raise
         except BaseException:
             for worker in workers:
                 worker.cancel()
