@@ -1,8 +1,7 @@
 """What a worker does for the workflow. Each activity gets a piece of the log, and its packed fields."""
 
 import asyncio
-import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from cachetools import LRUCache
@@ -124,9 +123,8 @@ def _within_limit(events: list[Event]) -> bytes:
     lines, last = wire.event_lines(events), events[-1]
     if (problem := wire.size_problem("The step's output and recording", lines)) is None:
         return lines
-    failure = Failure("invalid_output", last.step_id or "", problem)
-    data = {key: last.data[key] for key in ("attempts", "usage", "cost") if key in last.data}
-    if last.kind == "step.stopped":
-        return wire.event_lines([last])
-    data["failure"] = asdict(failure)
-    return wire.event_lines([Event("step.failed", time.time(), last.step_id, last.stage, data)])
+    if last.kind != "step.stopped":
+        failure = asdict(Failure("invalid_output", last.step_id or "", problem))
+        spent = {key: value for key, value in last.data.items() if key in ("attempts", "usage", "cost")}
+        last = replace(last, kind="step.failed", data={"failure": failure, **spent})
+    return wire.event_lines([last])

@@ -23,6 +23,8 @@ _HEARTBEAT_TIMEOUT = timedelta(seconds=10)
 _NO_TIMEOUT = timedelta(days=3650)  # Temporal wants one, but a stage's timeout is the performer's
 # Temporal terminates a workflow at 51,200 events or 50 MB. The rest is for steps that have started.
 _MAX_EVENTS, _MAX_BYTES = 40_000, 40_000_000
+# A workflow task has 2 s to start its activities, and 2,000 pending ones stall a run.
+_MAX_AT_ONCE = 256
 
 
 class ActivityBackend:
@@ -31,6 +33,7 @@ class ActivityBackend:
     def __init__(self, graph: Graph, history: History, outbox: Outbox, common: dict[str, Json]) -> None:
         self._graph, self._history, self._outbox, self._common = graph, history, outbox, common
         self._returned: set[int] = set()  # events that are in an activity's result, and so need no logging
+        self._turns = asyncio.Semaphore(_MAX_AT_ONCE)
         history.on_event = self._keep
 
     def now(self) -> float:
@@ -40,6 +43,10 @@ class ActivityBackend:
         """Nothing to wait for: a replay of the workflow makes the same events again."""
 
     async def perform(self, step: Step) -> Event:
+        async with self._turns:
+            return await self._perform(step)
+
+    async def _perform(self, step: Step) -> Event:
         info = workflow.info()
         size = info.get_current_history_size() + self._outbox.unsent
         if info.get_current_history_length() > _MAX_EVENTS or size > _MAX_BYTES:

@@ -13,8 +13,7 @@ from tramai.flow.values import Json
 
 _INLINE = 2_000  # a larger value is logged once, and then named
 _PIECE = 400_000
-# All that one workflow task starts must fit a message of 4 MB, and 2,000 pending activities stall a run.
-_MAX_PENDING_BYTES, _MAX_PENDING = 2_000_000, 1_000
+_MAX_PENDING_BYTES = 2_000_000  # all that one workflow task starts must fit a message of 4 MB
 
 Handle = workflow.ActivityHandle[bytes]
 
@@ -69,7 +68,7 @@ class Outbox:
                 await workflow.wait_condition(self._has_room)
 
     def _has_room(self) -> bool:
-        return self._pending < _MAX_PENDING and self._pending_bytes < _MAX_PENDING_BYTES
+        return self._pending_bytes < _MAX_PENDING_BYTES
 
     def _record(self, **options: Any) -> None:
         self._start(wire.RECORD, b"", start_to_close_timeout=timedelta(seconds=10), **options)

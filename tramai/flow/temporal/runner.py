@@ -133,6 +133,8 @@ async def _send(key: RunKey, reader: Reader, events: list[Event]) -> None:
     if problem := wire.size_problem("The answers", lines):
         raise RunError(problem)
     resumes = sum(event.kind == "run.resumed" for event in reader.events)
+    if reader.obstacle is not None:  # Temporal takes no update until a worker is past it
+        await reader.follow(lambda: reader.obstacle is None)
     try:
         await reader.handle.execute_update(wire.RESUME, args=[resumes, lines])
     except WorkflowUpdateFailedError:
