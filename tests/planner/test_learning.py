@@ -82,6 +82,10 @@ async def test_scores_are_corrected_and_plans_are_deleted(store):
     await planner.rescore(first.run_id, 2)
     assert await scores(planner) == [("other", 1, 9), ("only", 1, 2)]
     assert (await planner.run(TASK, run_id=first.run_id)).score == 2
+    with pytest.raises(ConfigurationError, match="run_id must be"):
+        await planner.rescore(first, 5)
+    with pytest.raises(ConfigurationError, match=r"record\.plan"):
+        await planner.delete(TASK, (await planner.plans(TASK))[0])
     await planner.delete(TASK, second.plan)
     assert await scores(planner) == [("only", 1, 2)]
     with pytest.raises(RunError):

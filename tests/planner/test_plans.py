@@ -128,6 +128,7 @@ async def test_the_result_may_be_a_python_type_with_its_own_validators():
     ("schema", "wrong", "right"),
     [
         ({"enum": ["a", "b"]}, '"c"', "b"),
+        ({"type": "string"}, '""', "b"),
         ({"type": "object", "properties": {"v": {"const": 1}}, "required": ["v"]}, {"v": 2}, {"v": 1}),
         ({"anyOf": [{"type": "integer", "minimum": 5}, {"type": "null"}]}, 4, 5),
         ({"oneOf": [{"type": "integer", "multipleOf": 2}, {"type": "integer", "multipleOf": 3}]}, 6, 9),
@@ -161,6 +162,10 @@ def test_roles_default_to_the_engines_model_and_blocking_calls_are_charged():
     ("build", "words"),
     [
         (lambda: PlanTask(" ", {"a": "x"}), "requirements is empty"),
+        (lambda: PlanTask(["Do."], {"a": "x"}), "must be a str"),
+        (lambda: PlanTask("Do \ud800.", {"a": "x"}), "half of a Unicode"),
+        (lambda: PlanTask("Do.", {"a": "\ud800"}), "half of a Unicode"),
+        (lambda: PlanTask("Do.", {"a": "x"}, output=TASK), "not an instance"),
         (lambda: PlanTask("Do.", {}), "materials must have"),
         (lambda: PlanTask("Do.", ["text"]), "materials must have"),
         (lambda: PlanTask("Do.", {"a": Image.from_url("https://example.com/a.png")}), "Pass its text"),

@@ -125,11 +125,14 @@ class Planner:
 
     async def delete(self, task: PlanTask[Any], plan: Plan | None = None) -> None:
         """Delete one plan of the task's template with its scores, or all of them."""
+        if not isinstance(plan, Plan | None):
+            raise ConfigurationError(f"Pass a Plan, such as record.plan, not a {type(plan).__name__}.")
         await call_plugin(self._store._delete, _template(task), plan)
 
     async def rescore(self, run_id: str, score: float) -> None:
         """Replace a run's score."""
-        if await call_plugin(self._store._score, _scoped(run_id), check_score("score", score), True) is None:
+        run = _scoped(lifecycle.checked_id("run_id", run_id))
+        if await call_plugin(self._store._score, run, check_score("score", score), True) is None:
             raise RunError(f"The plan store has no run {run_id!r}. Check the id and the namespace.")
 
     async def _choose(

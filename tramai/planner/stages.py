@@ -82,6 +82,8 @@ def node(output: Any = None) -> Callable[..., Any]:
         except TruncatedOutputError as error:
             raise Reject("The result was cut off at the length limit, so it must be shorter.") from error
         result: Json = value if kind is str else Codec(kind).dump(value)
+        if isinstance(result, str) and not result.strip():
+            raise Reject("The result was empty.")
         judging = _for_role(engine, services.judging(job.language), job, "validate")
         verdict = await judging.validate(
             job.requirements, own.instruction, own.criteria, inputs, as_text(result)

@@ -2,10 +2,12 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, is_dataclass
 from typing import Any, Generic, Literal
 
+from pydantic import BaseModel
 from pydantic_core import to_json
 from typing_extensions import TypeForm, TypeVar
 
@@ -24,6 +26,9 @@ T = TypeVar("T", default=str)
 Origin = Literal["new", "refined", "reused"]
 
 MAX_MATERIALS = 100
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_BROKEN = 'holds half of a Unicode character. Decode it with errors="replace".'
 
 
 class PlanError(TramaiError):
@@ -46,14 +51,24 @@ class PlanTask(Generic[T]):
 
     def __post_init__(self) -> None:
         problems = []
-        if not isinstance(self.requirements, str) or not self.requirements.strip():
+        if not isinstance(self.requirements, str):
+            problems.append(f"requirements must be a str, not a {type(self.requirements).__name__}.")
+        elif not self.requirements.strip():
             problems.append("requirements is empty. Say what the result must be.")
+        elif _SURROGATE.search(self.requirements):
+            problems.append(f"requirements {_BROKEN}")
         if not isinstance(self.materials, Mapping) or not 0 < len(self.materials) <= MAX_MATERIALS:
             problems.append(f'materials must have 1 to {MAX_MATERIALS} entries, as in {{"offer": text}}.')
         else:
             problems += filter(None, map(_material_problem, self.materials, self.materials.values()))
         if isinstance(self.output, Mapping):
             problems.append("output takes a type. Pass a JSON Schema as schema=.")
+        elif isinstance(self.output, BaseModel) or (
+            is_dataclass(self.output) and not isinstance(self.output, type)
+        ):
+            problems.append(
+                f"output takes a type. Pass {type(self.output).__name__} itself, not an instance."
+            )
         elif self.output is not None and self.schema is not None:
             problems.append("Pass output= or schema=, not both.")
         else:
@@ -71,10 +86,10 @@ def _material_problem(name: object, value: Any) -> str | None:
     if isinstance(value, Attachment | bytes | os.PathLike) or attachments_in(value):
         return f"The material {name!r} is a file. Pass its text."
     try:
-        as_text(value)
+        text = as_text(value)
     except ConfigurationError as error:
         return f"The material {name!r}: {error}"
-    return None
+    return f"The material {name!r} {_BROKEN}" if _SURROGATE.search(text) else None
 
 
 def template_of(task: PlanTask[Any]) -> str:

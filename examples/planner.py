@@ -1,0 +1,40 @@
+"""Announce an event, with no flow of your own. From the fourth run on, a plan that scored well is reused."""
+
+import argparse
+import sys
+
+from tramai import TramaiEngine, TramaiError
+from tramai.flow import FlowRunner
+from tramai.planner import Planner, PlanTask, SqlitePlanStore
+
+TASK = PlanTask(
+    requirements="Write a one-sentence announcement of the event.",
+    materials={
+        "what": "The event is a pottery workshop.",
+        "when": "It is on Saturday at 10 am.",
+        "where": "It is at the town library.",
+    },
+)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="local", help="such as ollama:llama3.2 or local:model.gguf")
+    parser.add_argument("--plans", default="plans.db", help="the file that keeps plans and scores")
+    arguments = parser.parse_args()
+
+    with TramaiEngine(model=arguments.model) as engine, SqlitePlanStore(arguments.plans) as store:
+        planner = Planner(FlowRunner(engine), store=store, max_nodes=4)
+        outcome = engine.run_blocking(planner.run(TASK))
+
+    print("Plan:")
+    for node in outcome.plan.nodes:
+        print(f"  {node.id} ({', '.join(node.inputs)}): {node.instruction}\n    Check: {node.criteria}")
+    print(f"Result: {outcome.value}\nScore: {outcome.score:.1f} of 10\nOrigin: {outcome.origin}")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except TramaiError as error:
+        sys.exit(f"error: {error}")
