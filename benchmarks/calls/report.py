@@ -21,8 +21,8 @@ def markdown(results, clients, rounds):
     versions = ", ".join(f"{name} {version(name)}" for name in (_PACKAGES.get(c, c) for c in clients))
     parts = [
         _figures(results, clients),
-        _table(["Target", "Ratio", "At most", "Holds"], list(_verdicts(results))),
-        f"Measured on {_machine()}, in up to {rounds} rounds, with {versions}.",
+        table(["Target", "Ratio", "At most", "Holds"], list(_verdicts(results))),
+        f"Measured on {machine()}, in up to {rounds} rounds, with {versions}.",
     ]
     return "\n\n".join(part for part in parts if part)
 
@@ -33,7 +33,7 @@ def _figures(results, clients):
         for name, case in CASES.items()
         if (found := results.get(name))
     ]
-    return _table(["Client CPU", *(CLIENTS[client] for client in clients)], rows)
+    return table(["Client CPU", *(CLIENTS[client] for client in clients)], rows)
 
 
 def _verdicts(results):
@@ -42,18 +42,18 @@ def _verdicts(results):
         theirs = results.get(target.other_case or target.case, {}).get(target.client)
         if ours and theirs:
             other = CASES[target.other_case].title if target.other_case else CLIENTS[target.client]
-            yield _verdict(f"{CASES[target.case].title} / {other}", ours / theirs, target.limit)
+            yield verdict_row(f"{CASES[target.case].title} / {other}", ours / theirs, target.limit)
     if MEMORY in results:
         small, large = (f"{int(n):,} calls ({peak / 2**20:.1f} MiB)" for n, peak in results[MEMORY].items())
         before, after = results[MEMORY].values()
-        yield _verdict(f"Peak memory of a batch at {large} / at {small}", after / before, MEMORY_LIMIT)
+        yield verdict_row(f"Peak memory of a batch at {large} / at {small}", after / before, MEMORY_LIMIT)
 
 
-def _verdict(title, ratio, limit):
+def verdict_row(title, ratio, limit):
     return [title, f"{ratio:.2f}", f"{limit:g}", "yes" if ratio <= limit else "**no**"]
 
 
-def _table(head, rows):
+def table(head, rows):
     if not rows:
         return ""
     widths = [max(map(len, column)) for column in zip(head, *rows, strict=True)]
@@ -65,7 +65,7 @@ def _table(head, rows):
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def _machine():
+def machine():
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
     processor = model[1] if model else platform.machine()

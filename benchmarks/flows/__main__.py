@@ -9,7 +9,7 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks.calls.report import _machine, _table, _verdict
+from benchmarks.calls.report import machine, table, verdict_row
 from benchmarks.flows import ours, theirs
 
 ROOT = Path(__file__).parents[2]
@@ -43,9 +43,9 @@ def comparison(measure):
     for shape, target in TARGETS.items():
         for stages, plain in STAGES.items():
             times = measure([partial(run, shape, SIZE, plain=plain) for run in RUNNERS.values()])
-            title, *verdict = _verdict(f"{shape}, {stages} stages", times[0] / times[1], target)
+            title, *verdict = verdict_row(f"{shape}, {stages} stages", times[0] / times[1], target)
             rows.append([title, *map(_milliseconds, times), *verdict])
-    return _table([f"{SIZE:,} steps (ms)", *RUNNERS, "Ratio", "At most", "Holds"], rows)
+    return table([f"{SIZE:,} steps (ms)", *RUNNERS, "Ratio", "At most", "Holds"], rows)
 
 
 def scaling(measure):
@@ -53,9 +53,9 @@ def scaling(measure):
     for shape in TARGETS:
         for job in (ours.run, ours.resume):
             times = measure([partial(job, shape, size) for size in (SIZE, 10 * SIZE)])
-            title, *verdict = _verdict(f"{job.__name__} a {shape}", times[1] / times[0], MOST_GROWTH)
+            title, *verdict = verdict_row(f"{job.__name__} a {shape}", times[1] / times[0], MOST_GROWTH)
             rows.append([title, *map(_milliseconds, times), *verdict])
-    return _table(
+    return table(
         ["tramai (ms)", f"{SIZE:,} steps", f"{10 * SIZE:,} steps", "Ratio", "At most", "Holds"], rows
     )
 
@@ -77,7 +77,7 @@ def main():
     medians([partial(run, "loop", 10) for run in RUNNERS.values()], 1, options.folder)  # lazy imports
     measure = partial(medians, rounds=options.rounds, folder=options.folder)
     versions = ", ".join(f"{name} {version(name)}" for name in ("langgraph", "langgraph-checkpoint-sqlite"))
-    setting = f"Medians of {options.rounds} rounds on {_machine()}, with {versions}."
+    setting = f"Measured on {machine()}, medians of {options.rounds} round(s), with {versions}."
     text = "\n\n".join([comparison(measure), scaling(measure), setting])
     print(text)
     if options.update_docs:
