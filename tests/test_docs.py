@@ -1,5 +1,6 @@
 """Every Python block in the manual runs."""
 
+import importlib
 import re
 import subprocess
 import sys
@@ -10,6 +11,10 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+
+def prose(page):
+    return BLOCK.sub("", page.read_text(encoding="utf-8"))
 
 
 def program(page):
@@ -32,5 +37,32 @@ def test_the_examples_run(page, tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", BLOCK.sub("", page.read_text(encoding="utf-8")))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", prose(target), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], (
+                path
+            )
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text(encoding="utf-8")
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_reference_has_every_public_name():
+    text = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
+    modules = re.findall(r"^\| `(tramai[\w.]*)` \|", text, re.MULTILINE)
+    assert len(modules) > 10
+    names = [name for module in modules for name in importlib.import_module(module).__all__]
+    assert [name for name in names if f"`{name}`" not in text] == []
+
+
+def test_every_engine_event_is_documented():
+    source = "".join(file.read_text(encoding="utf-8") for file in (ROOT / "tramai").rglob("*.py"))
+    events = set(re.findall(r'\b(?:call\.event|tell)\(\s*"(\w+\.\w+)"', source))
+    page = (ROOT / "docs" / "observability.md").read_text(encoding="utf-8")
+    assert len(events) > 9
+    assert [name for name in events if name not in page] == []
