@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from typing import Literal, Protocol
 
-from tramai.otel import OpenTelemetryObserver
-
 from tramai import CircuitBreaker, Redactor, RetryPolicy, TokenBudget, TramaiEngine, ai_service, operation
+from tramai.otel import OpenTelemetryObserver
 
 
 @ai_service(system="You are a support agent.", model=["anthropic:claude-sonnet-5-6", "openai:gpt-6-luna"])
