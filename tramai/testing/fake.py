@@ -1,30 +1,34 @@
 """A provider that gives scripted replies."""
 
+import asyncio
 import re
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from pydantic_core import to_json
 
 from tramai.core.errors import ConfigurationError
-from tramai.core.messages import Message, ModelRequest, ModelResponse
+from tramai.core.messages import Message, ModelRequest, ModelResponse, ToolCall
 from tramai.core.threads import resolved
 from tramai.core.tokens import message_tokens, request_tokens
 from tramai.core.usage import Usage
 from tramai.providers.think import strip_think
+from tramai.testing.script import Delayed, Streamed, is_exception
 
 
 class FakeProvider:
     """Answers from a list of replies, or from a function of the request. `requests` keeps what was asked.
 
-    A reply is text, a value (sent as JSON), a `ModelResponse`, or an exception to raise.
+    A reply is text, a value (sent as JSON), a `ModelResponse`, an exception to raise, or what `tool_call`,
+    `streamed` or `delayed` gives.
     """
 
     name = "fake"
 
     def __init__(self, replies: Iterable[Any] | Callable[[ModelRequest], Any] = ()) -> None:
-        if isinstance(replies, str | dict):
+        if isinstance(replies, str | dict) or not (callable(replies) or isinstance(replies, Iterable)):
             raise ConfigurationError(
                 "FakeProvider takes a list of replies or a function. Put the reply in a list."
             )
@@ -33,10 +37,21 @@ class FakeProvider:
         self.requests: list[ModelRequest] = []
 
     async def complete(self, request: ModelRequest, /) -> ModelResponse:
-        return _response(request, await self._next(request))
+        reply = await _arrived(await self._next(request))
+        if isinstance(reply, Streamed):
+            return _counted(request, "".join([await _arrived(piece) for piece in reply.pieces]))
+        return _response(request, reply)
 
     async def stream(self, request: ModelRequest, /) -> AsyncIterator[str | ModelResponse]:
-        response = _response(request, await self._next(request))
+        reply = await _arrived(await self._next(request))
+        if isinstance(reply, Streamed):
+            given = []
+            for piece in reply.pieces:
+                given.append(await _arrived(piece))
+                yield given[-1]
+            yield _counted(request, "".join(given))
+            return
+        response = _response(request, reply)
         for word in re.findall(r"\S+\s*|\s+", response.content):
             yield word
         yield response
@@ -53,11 +68,25 @@ class FakeProvider:
             ) from None
 
 
-def _response(request: ModelRequest, reply: Any) -> ModelResponse:
-    if isinstance(reply, BaseException) or (isinstance(reply, type) and issubclass(reply, BaseException)):
+async def _arrived(reply: Any) -> Any:
+    while isinstance(reply, Delayed):
+        await asyncio.sleep(reply.seconds)
+        reply = reply.reply
+    if is_exception(reply):
         raise reply
+    return reply
+
+
+def _response(request: ModelRequest, reply: Any) -> ModelResponse:
     if isinstance(reply, ModelResponse):
         return reply
-    text = strip_think(reply) if isinstance(reply, str) else to_json(reply).decode()
-    usage = Usage(request_tokens(request), message_tokens([Message("assistant", text)]))
-    return ModelResponse(text, usage=usage)
+    calls = reply if isinstance(reply, list | tuple) else [reply]
+    if calls and all(isinstance(each, ToolCall) for each in calls):
+        # A model sees the tool "files.read" as "files_read".
+        return _counted(request, "", *(replace(each, name=each.name.replace(".", "_")) for each in calls))
+    return _counted(request, strip_think(reply) if isinstance(reply, str) else to_json(reply).decode())
+
+
+def _counted(request: ModelRequest, text: str, *calls: ToolCall) -> ModelResponse:
+    usage = Usage(request_tokens(request), message_tokens([Message("assistant", text, tool_calls=calls)]))
+    return ModelResponse(text, calls, finish_reason="tool_calls" if calls else "stop", usage=usage)

@@ -15,6 +15,7 @@ from tramai.core.errors import ConfigurationError
 from tramai.core.per_loop import PerLoop
 from tramai.providers.address import Address
 from tramai.providers.http.transport import CONNECT_TIMEOUT, Incoming, encode
+from tramai.providers.outgoing import announce
 
 _TIMEOUT = httpx.Timeout(None, connect=CONNECT_TIMEOUT)
 _EXTENSIONS = {"timeout": _TIMEOUT.as_dict()}
@@ -51,6 +52,7 @@ class DirectTransport:
             request = self._client.build_request(
                 "POST", self._url, content=content, headers=self._headers, timeout=_TIMEOUT
             )
+            announce(self._address, self._client, request)
             response = await self._client.send(request, stream=True, follow_redirects=False)
             return Incoming(response, self._address.secrets.with_headers(response.request.headers))
 
@@ -62,7 +64,9 @@ class DirectTransport:
             request.read()
         else:  # Left as a stream, since aiohttp warns of a large body given as bytes.
             request.headers["content-length"] = str(len(content))
-        return Incoming(await self._pools.get(self._open).exchange(request), self._address.secrets)
+        pool = self._pools.get(self._open)
+        announce(self._address, pool, request)
+        return Incoming(await pool.exchange(request), self._address.secrets)
 
     async def aclose(self) -> None:
         await self._pools.aclose()

@@ -15,6 +15,7 @@ from tramai.core.threads import in_thread
 from tramai.providers.hosted import OpenAIProvider
 from tramai.providers.local import files
 from tramai.providers.local.server import Server
+from tramai.providers.outgoing import announce
 
 _MODULES = ("xllamacpp", "gguf", "huggingface_hub", "numpy", "filelock", "platformdirs", "tqdm")
 # A small model that repeats itself would otherwise go on until its context is full.
@@ -101,6 +102,7 @@ class LocalProvider:
         return self._processes.get(os.getpid()) or self._processes.setdefault(os.getpid(), _Process())
 
     async def _wire(self, model: str) -> OpenAIProvider:
+        announce(None)
         return (self._here().running(model) or await in_thread(self._load, model)).wire
 
     def _load(self, model: str) -> _Loaded:
