@@ -155,23 +155,25 @@ class _Trace(Observation):
     def _record_tool(self, event: Mapping[str, Any]) -> None:
         from opentelemetry.trace import StatusCode
 
+        if event["outcome"] == "reused":  # nothing ran, so there is no span
+            self._call.add_event("tramai.tool.reused", {"tool": event["tool"]})
+            return
         attributes = {
             "gen_ai.operation.name": "execute_tool",
             "gen_ai.tool.name": event["tool"],
-            "gen_ai.tool.call.id": event["call_id"],
+            "gen_ai.tool.call.id": event["tool_call_id"],
             "gen_ai.tool.type": "function",
         }
         if self._observer._content:
             attributes["gen_ai.tool.call.arguments"] = event.get("arguments")
             attributes["gen_ai.tool.call.result"] = event.get("result")
-        now = time.time_ns()
-        span = self._child(
-            f"execute_tool {event['tool']}", attributes, began=now - int(event["duration"] * 1e9)
-        )
+        began = int(event["started_at"] * 1e9)  # the event comes only when the whole round has ended
+        span = self._child(f"execute_tool {event['tool']}", attributes, began=began)
         if event["outcome"] != "ok":
             span.set_attribute("error.type", event["outcome"])
+        if event["outcome"] not in ("ok", "cancelled"):
             span.set_status(StatusCode.ERROR)
-        span.end(now)
+        span.end(began + int(event["duration"] * 1e9))
 
     def _child(
         self, name: str, attributes: Mapping[str, Any], *, client: bool = False, began: int | None = None

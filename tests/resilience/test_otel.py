@@ -19,6 +19,7 @@ from tramai import (
     ModelResponse,
     Price,
     ProviderError,
+    ToolCall,
     TramaiEngine,
     Usage,
     with_options,
@@ -120,7 +121,7 @@ async def test_text_is_recorded_only_on_request(capture):
 def test_a_tool_run_is_a_span(capture, outcome):
     sdk = Sdk(capture_content=capture)
     observation = sdk.observer.on_call_started(CallContext("Desk", "ask"))
-    event = {"tool": "find", "call_id": "c1", "duration": 0.25, "outcome": outcome}
+    event = {"tool": "find", "tool_call_id": "c1", "started_at": 1.0, "duration": 0.25, "outcome": outcome}
     observation.on_engine_event("tramai.tool.called", event | {"arguments": "secret", "result": "secret"})
     observation.on_call_completed(CallReport())
     tool, call = sdk.spans()
@@ -135,3 +136,33 @@ async def test_cost_is_recorded_on_request():
     async with sdk.engine([HELLO], prices={"m": Price(input=1, output=2)}) as engine:
         await engine.create(Desk).ask("Hi")
     assert sdk.spans()[-1].attributes["tramai.cost"] == pytest.approx(20e-6)
+
+
+def calling(*names):
+    return ModelResponse("", [ToolCall(name, name, "{}") for name in names], finish_reason="tool_calls")
+
+
+async def test_tool_spans_show_what_ran_and_when():
+    sdk, hanging = Sdk(), asyncio.Event()
+
+    def first(): ...
+
+    async def second():
+        await asyncio.sleep(0.01)
+
+    async def hang():
+        hanging.set()
+        await asyncio.Future()
+
+    replies = [calling("first", "second"), "no person", calling("first", "hang")]
+    async with sdk.engine(replies) as engine:
+        desk = with_options(engine.create(Desk), tools=[first, second, hang])
+        task = asyncio.ensure_future(desk.person("Hi"))
+        await hanging.wait()
+        task.cancel()
+        await asyncio.wait([task])
+    one, two, cut = (span for span in sdk.spans() if span.name.startswith("execute_tool"))
+    assert one.start_time < one.end_time < two.start_time + 1_000_000 < two.end_time
+    assert (cut.name, cut.attributes["error.type"]) == ("execute_tool hang", "cancelled")
+    assert cut.status.is_ok
+    assert "tramai.tool.reused" in [event.name for event in sdk.spans()[-1].events]

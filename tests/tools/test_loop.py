@@ -268,3 +268,21 @@ def test_mistakes_in_tools_are_listed_at_create():
         ConfigurationError, match=r"(?s)4 mistakes.*mean 'pay'.*Two tools.*3 is not.*cacheable"
     ):
         TramaiEngine(FakeProvider(), tools=[pay]).create(Bad)
+
+
+@pytest.mark.parametrize("side_effect", SideEffect)
+@pytest.mark.parametrize("takeover", ["no person", ProviderError("Broke.", out_of_quota=True)])
+async def test_a_model_that_takes_over_may_poll_only_a_harmless_tool(side_effect, takeover):
+    (status, ran), recorder, poll = counting(), Recorder(), calls("pay", amount=1)
+    replies = [poll, takeover, poll, poll, poll, '{"name": "A", "age": 1}']
+    script = iter(replies)
+
+    def reply(request):
+        is_out = isinstance(takeover, ProviderError) and request.model == "one" and len(ran) > 0
+        return takeover if is_out else next(each for each in script if not isinstance(each, ProviderError))
+
+    engine = TramaiEngine(FakeProvider(reply), model=["one", "two"], observers=[recorder])
+    await with_options(engine.create(Desk), tools=[tool(side_effect=side_effect)(status)]).person("Well?")
+    later = "ok" if side_effect in (SideEffect.NONE, SideEffect.READ_ONLY) else "reused"
+    outcomes = [event["outcome"] for event in recorder.named("tool.called")]
+    assert (outcomes, len(ran)) == (["ok", "reused", later, later], outcomes.count("ok"))

@@ -3,8 +3,9 @@
 import asyncio
 import json
 import logging
+import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from itertools import groupby
 from typing import Any
 
@@ -17,8 +18,8 @@ from tramai.service.options import applied
 from tramai.tools.definition import SideEffect, Tool, ToolContext
 from tramai.tools.running import Outcome, failure, run_tool
 
-# By tool and arguments: the outcome, and the repair count and route under which the model asked.
-Finished = dict[tuple[str, str], tuple[Outcome, object]]
+# By tool and arguments: the outcome, and the askers (repair count and route) for whom it would run again.
+Finished = dict[tuple[str, str], tuple[Outcome, set[object]]]
 
 
 @dataclass(slots=True)
@@ -27,6 +28,8 @@ class _Job:
     tool: Tool | None
     arguments: Any = None
     outcome: Outcome | None = None
+    reused: bool = False
+    started_at: float = field(default_factory=time.time)
     duration: float = 0.0
 
     @property
@@ -79,8 +82,10 @@ class Round:
         job = _Job(replace(request, name=tool.name), tool)
         earlier = self._finished.get(job.key)
         # A model that is corrected, or that takes over from another, may start its work again.
-        if earlier is not None and earlier[1] != self._asker:
-            job.outcome = earlier[0]
+        if earlier is not None and self._asker not in earlier[1]:
+            job.outcome, job.reused = earlier[0], True
+            if job.is_harmless:  # if it asks once more, it is polling
+                earlier[1].add(self._asker)
             return job
         try:
             job.arguments = tool.read(request.arguments.strip() or "{}")
@@ -116,31 +121,35 @@ class Round:
 
     async def _run(self, job: _Job, tool: Tool, context: ToolContext) -> None:
         call = self._call
-        started = call.runtime.clock()
+        job.started_at, started = time.time(), call.runtime.clock()
         call.tally.tool_calls += (job.request,)
         try:
             job.outcome = await run_tool(tool, job.arguments, context)
         except asyncio.CancelledError as error:
             task = asyncio.current_task()
             if task is None or task.cancelling():
+                job.outcome = Outcome("cancelled", "")  # for observers alone, as the call is ending
                 raise
             job.outcome = Outcome("error", f"The tool failed with {type(error).__name__}.")  # its own doing
-        job.duration = call.runtime.clock() - started
-        self._finished[job.key] = (job.outcome, self._asker)
+        finally:
+            job.duration = call.runtime.clock() - started
+        earlier = self._finished.get(job.key)
+        self._finished[job.key] = (job.outcome, {self._asker, *(earlier[1] if earlier else ())})
 
     def _tell(self, jobs: list[_Job], texts: Mapping[str | None, str]) -> None:
         for job in jobs:
             if job.outcome is None:
                 continue
             request, error = job.request, job.outcome.exception
-            if error is not None and logs.wants(logging.ERROR):
+            if error is not None and not job.reused and logs.wants(logging.ERROR):
                 logs.log(logging.ERROR, "tramai.tool_failed", tool=request.name, exc_info=error)
             self._call.event(
                 "tool.called",
                 tool=request.name,
-                call_id=request.id,
+                tool_call_id=request.id,
+                started_at=job.started_at,
                 duration=job.duration,
-                outcome=job.outcome.verdict,
+                outcome="reused" if job.reused else job.outcome.verdict,
                 arguments=request.arguments,
                 result=texts.get(request.id, ""),
             )

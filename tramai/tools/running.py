@@ -11,7 +11,7 @@ from tramai.tools.definition import Tool, ToolContext, ToolError
 
 MAX_RESULT = 100_000  # characters
 
-Verdict = Literal["ok", "unknown", "invalid", "refused", "error", "timeout", "too_large"]
+Verdict = Literal["ok", "unknown", "invalid", "refused", "error", "timeout", "too_large", "cancelled"]
 
 
 @dataclass(frozen=True, slots=True)
