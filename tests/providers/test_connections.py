@@ -1,16 +1,19 @@
 """The pool of connections, on real sockets."""
 
 import asyncio
+import ssl
 import subprocess
 import sys
 import threading
 
 import pytest
+from aiohttp import web
 
 from tests.support import server as build
+from tests.support.programs import free_port
 from tests.support.providers import ask, each_api, provider_for, request
 from tests.support.server import DROP, HANG, Reply, Server, chat, chat_stream
-from tramai.core.errors import ProviderError
+from tramai.core.errors import ConfigurationError, ProviderError
 
 
 @each_api
@@ -104,3 +107,45 @@ assert not {"openai", "anthropic"} & set(sys.modules)
         )
     assert done.returncode == 0, done.stderr
     assert "Warning" not in done.stderr and "Unclosed" not in done.stderr
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+async def test_a_proxys_failure_is_blamed_on_the_proxy(monkeypatch, scheme):
+    async def refuse(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 407 No\r\ncontent-length: 0\r\n\r\n")
+        writer.close()
+
+    monkeypatch.setenv("no_proxy", "")
+    async with await asyncio.start_server(refuse, "127.0.0.1") as proxy:
+        for kind, port, error, words in [
+            ("http", proxy.sockets[0].getsockname()[1], ProviderError, "HTTP 407.*HTTPS_PROXY"),
+            ("http", free_port(), ProviderError, "Cannot connect to the proxy"),
+            ("socks5", free_port(), ConfigurationError, "SOCKS"),
+        ]:
+            monkeypatch.setenv(f"{scheme}_proxy", f"{kind}://ada:hunter2@127.0.0.1:{port}")
+            with pytest.raises(error, match=words) as caught:
+                await ask(provider_for("chat", f"{scheme}://models.invalid"))
+            assert "hunter2" not in str(caught.value)
+
+
+async def test_tls_needs_a_trusted_certificate_for_the_right_name(monkeypatch, tmp_path):
+    async def answer(_):
+        return web.json_response({"choices": [{"message": {"content": "safe"}, "finish_reason": "stop"}]})
+
+    trustme = pytest.importorskip("trustme")
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    runner, port = web.ServerRunner(web.Server(answer)), free_port()
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, "127.0.0.1", port, ssl_context=context).start()
+        with pytest.raises(ProviderError, match="SSL_CERT_FILE"):
+            await ask(provider_for("chat", f"https://127.0.0.1:{port}"))
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+        assert (await ask(provider_for("chat", f"https://127.0.0.1:{port}"))).content == "safe"
+        with pytest.raises(ProviderError, match="mismatch"):
+            await ask(provider_for("chat", f"https://localhost:{port}"))
+    finally:
+        await runner.cleanup()

@@ -119,6 +119,15 @@ def test_all_pages_are_offered_under_names_that_vendors_accept(shared):
     assert reached == ["files.read", "files/read", "files_read", "naïve tool", "x" * 128]
 
 
+@pytest.mark.parametrize("shared", ["http"], indirect=True)
+def test_a_loopback_server_is_not_reached_through_a_proxy(shared, monkeypatch):
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("no_proxy", "")
+    tools = McpTools("s", url=shared.url, headers=TOKEN)
+    with TramaiEngine(FakeProvider(obey), tools=[tools]) as engine:
+        assert with_options(engine.create(Desk), tools=["s.*"]).say("s_pid").isdigit()
+
+
 def test_only_listed_tools_can_be_reached(shared):
     before = shared.pids("pid")
     assert with_options(shared.service, tools=["s.add"]).say("s_pid").startswith("error: There is no tool")

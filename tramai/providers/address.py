@@ -2,12 +2,12 @@
 
 import base64
 import hashlib
-import ipaddress
 import os
 import re
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from tramai.core.errors import ConfigurationError
+from tramai.core.loopback import is_loopback
 from tramai.providers.catalog import ANTHROPIC, AZURE, OLLAMA, OLLAMA_PORT, Vendor, vendor_at
 from tramai.providers.redaction import Secrets
 
@@ -23,7 +23,7 @@ class Address:
         self.vendor = vendor = vendor_at(url, home)
         self.problem: str | None = None
         self.headers: dict[str, str] = {}
-        self.is_loopback = _is_loopback(url.hostname or "")
+        self.is_loopback = is_loopback(url.hostname or "")
 
         path = url.path.rstrip("/") or vendor.path
         if home is ANTHROPIC:
@@ -108,11 +108,3 @@ def _ollama_url(text: str) -> str:
         port = "" if re.search(r":\d+$", host) else f":{OLLAMA_PORT}"
         text = f"http://{host}{port}{slash}{path}"
     return re.sub(r"^http://(0\.0\.0\.0|\[::\]|)(?=[:/]|$)", "http://127.0.0.1", text)
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return f".{host}".rstrip(".").endswith(".localhost")
-    return address.is_loopback or address.is_unspecified

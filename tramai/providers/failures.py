@@ -12,6 +12,8 @@ from pydantic_core import from_json, to_json
 from tramai.core.errors import ProviderError
 from tramai.core.usage import Usage
 
+PROXY_HINT = "Check HTTPS_PROXY or HTTP_PROXY and its password, or list the host in NO_PROXY."
+
 _NO_QUOTA_CODES = frozenset(
     {
         "insufficient_quota",
@@ -49,6 +51,8 @@ def from_status(status: int, headers: Mapping[str, str], body: bytes, not_found_
         message = "Redirects are not followed, as they would carry the key along. Correct the base URL."
     elif status == 404:
         message = f"{message} {not_found_hint}"
+    elif status == 407:
+        message = f"The proxy refused the request. {PROXY_HINT}"
     retryable = True if _BAD_SAMPLE_CODES.intersection(codes) else None
     return ProviderError(
         f"HTTP {status}: {message.strip() or 'no explanation was given.'}",

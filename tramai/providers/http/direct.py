@@ -78,9 +78,17 @@ class DirectTransport:
         else:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         try:
-            return _Pool(verify=context, trust_env=proxied, limits=_LIMITS)
+            pool = _Pool(verify=context, trust_env=proxied, limits=_LIMITS)
         except (ValueError, httpx.InvalidURL):
             pass  # Its message may show the proxy's password.
+        else:
+            proxy = getattr(pool._transport_for_url(self._url), "proxy", None)
+            if proxy is None or not proxy.url.scheme.startswith("socks"):
+                return pool
+            raise ConfigurationError(  # aiohttp would speak HTTP to it
+                "The environment names a SOCKS proxy. Set HTTPS_PROXY to an HTTP one, list the host in "
+                "NO_PROXY, or pass client=httpx.AsyncClient() with httpx[socks] installed."
+            )
         raise ConfigurationError("One of HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY is not valid.")
 
 

@@ -8,7 +8,7 @@ from pydantic_core import to_json
 
 from tramai.core.errors import ConfigurationError, ProviderError
 from tramai.providers.address import Address
-from tramai.providers.failures import unreadable
+from tramai.providers.failures import PROXY_HINT, unreadable
 from tramai.providers.redaction import Secrets
 
 CONNECT_TIMEOUT = 10.0
@@ -77,14 +77,25 @@ def connection_failure(error: BaseException, address: Address) -> ProviderError:
     if "LocalProtocolError" in kinds:  # It quotes the header, and so the key.
         return ProviderError("The client has a header that cannot be sent. Look for a line break in its key.")
     detail = next((str(cause) for cause in reversed(causes) if str(cause)), type(error).__name__)
+    for cause in causes:
+        if type(cause).__name__ == "ClientHttpProxyError":  # its text has the proxy's URL
+            status = vars(cause)["status"]
+            return ProviderError(
+                f"The proxy answered HTTP {status} when asked to connect to {address.endpoint}. {PROXY_HINT}",
+                retryable=True,  # whatever the status, so that a route outside the proxy is tried
+            )
+    if "ClientProxyConnectionError" in kinds:
+        return ProviderError(
+            f"Cannot connect to the proxy for {address.endpoint} ({detail}). {PROXY_HINT}", retryable=True
+        )
     if kinds & {"HttpProcessingError", "ClientResponseError"}:  # these quote bytes, cut at any point
         detail = "the server or a proxy did not answer with a valid, whole HTTP response"
     if kinds & {"ConnectionRefusedError", "ClientConnectorError", "ConnectTimeout", "gaierror"}:
-        hint = (
-            "Check its certificate, or set SSL_CERT_FILE."
-            if "SSLError" in kinds
-            else address.vendor.start_hint
-        )
+        hint = address.vendor.start_hint
+        if "SSLCertVerificationError" in kinds:
+            hint = "Check its certificate, or set SSL_CERT_FILE."
+        elif "SSLError" in kinds:
+            hint = "Check that it serves HTTPS on that port."
         return ProviderError(f"Cannot connect to {address.endpoint} ({detail}). {hint}", retryable=True)
     return ProviderError(f"The connection to {address.endpoint} failed: {detail}", retryable=True)
 

@@ -13,6 +13,7 @@ from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.types.methods import validate_server_result
 
+from tramai.core.loopback import is_loopback
 from tramai.tools.mcp.target import Target
 
 MAX_PAGES = 1000
@@ -72,7 +73,11 @@ async def _http(url: str, target: Target, on_status: Callable[[int], None]) -> A
         on_status(response.status_code)
 
     http = httpx2.AsyncClient(
-        headers=target.headers, timeout=httpx2.Timeout(None, connect=10), event_hooks={"response": [note]}
+        headers=target.headers,
+        timeout=httpx2.Timeout(None, connect=10),
+        event_hooks={"response": [note]},
+        # A client that is given a transport ignores the environment's proxies.
+        transport=httpx2.AsyncHTTPTransport() if is_loopback(httpx2.URL(url).host) else None,
     )
     try:
         # One request's network error must not end the others that are in flight.

@@ -161,7 +161,7 @@ class Connection(Generic[Offer]):
             reason = target.hide(str(error.__cause__ or error) or type(error).__name__)[:500]
         mistake = isinstance(error, FileNotFoundError | PermissionError) or self._status in (401, 403, 404)
         verb, advice = (
-            ("reached", "Check url= and headers=.")
+            ("reached", "Check url= and headers=, and for HTTPS the certificate or SSL_CERT_FILE.")
             if target.url
             else ("started", "Check command= and env=, and what it wrote to standard error.")
         )
