@@ -99,14 +99,14 @@ def fit(claim: Claim, tokens_left: int | None, cost_left: float | None) -> Claim
         if output < 1:
             raise AllowanceExceededError(
                 f"The allowance has {max(tokens_left, 0)} tokens left, and the request's input alone is "
-                f"about {claim.input_tokens}. Nothing was sent."
+                f"about {claim.input_tokens}. It was not sent."
             )
     if cost_left is not None:
         spare = cost_left - claim.input_cost + COST_SLACK
         if spare < claim.cost_per_output_token:
             raise AllowanceExceededError(
                 f"The allowance has ${max(cost_left, 0):.6f} left, and the request's input alone costs "
-                f"about ${claim.input_cost:.6f}. Nothing was sent."
+                f"about ${claim.input_cost:.6f}. It was not sent."
             )
         if claim.cost_per_output_token:
             output = min(output, math.floor(spare / claim.cost_per_output_token))
