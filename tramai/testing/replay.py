@@ -157,7 +157,7 @@ class ReplayProvider:
 
     @contextmanager
     def _taking(self, request: ModelRequest) -> Iterator[Reply]:
-        """A reply to fill in. It takes its place now, so equal requests replay in the order they were sent."""
+        """A reply to fill in. It takes its place now, so that equal requests replay in order."""
         wanted, reply = described(request), Reply()
         key = _key(wanted)
         with self._lock:
