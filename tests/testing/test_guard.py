@@ -98,6 +98,15 @@ def test_a_swallowed_request_fails_the_test(server, call):
         call(engine)
 
 
+async def test_a_later_error_does_not_hide_the_request_and_is_kept(server):
+    async with contextlib.aclosing(provider_for("chat", server.url)) as provider:
+        with pytest.raises(AssertionError, match="real provider") as caught, block_real_providers():
+            with contextlib.suppress(AssertionError):
+                await ask(provider)
+            raise KeyError
+    assert isinstance(caught.value.__cause__, KeyError)
+
+
 def test_other_errors_pass_as_they_are():
     with pytest.raises(ZeroDivisionError), block_real_providers():
         raise ZeroDivisionError

@@ -40,10 +40,15 @@ def block_real_providers(*, allow_local: bool = False) -> Iterator[None]:
     except Exception as error:
         if not stopped or error in stopped:
             raise
+        raise _verdict(stopped) from error
     finally:
         GUARDS.remove(guard)
     if stopped:
-        raise AssertionError(f"{len(stopped)} request(s) were stopped. {stopped[0]}") from stopped[0]
+        raise _verdict(stopped) from stopped[0]
+
+
+def _verdict(stopped: list[AssertionError]) -> AssertionError:
+    return AssertionError(f"{len(stopped)} request(s) were stopped. {stopped[0]}")
 
 
 @contextmanager
