@@ -286,3 +286,14 @@ async def test_a_model_that_takes_over_may_poll_only_a_harmless_tool(side_effect
     later = "ok" if side_effect in (SideEffect.NONE, SideEffect.READ_ONLY) else "reused"
     outcomes = [event["outcome"] for event in recorder.named("tool.called")]
     assert (outcomes, len(ran)) == (["ok", "reused", later, later], outcomes.count("ok"))
+
+
+async def test_named_tools_can_stand_in_for_a_server():
+    own = [tool(name=name)(lambda: "found") for name in ("kb.find", "kbx.find", "kb")]
+    provider = FakeProvider([calls("kb_find"), "Done."])
+    desk = TramaiEngine(provider, tools=own).create(Desk)
+    await with_options(desk, tools=["kb.*"]).ask("Find it.")
+    assert [each.name for each in provider.requests[0].tools] == ["kb_find"]
+    assert results(provider) == [("found", False)]
+    with pytest.raises(ConfigurationError, match="no tool"):
+        await with_options(desk, tools=["k.*"]).ask("Find it.")

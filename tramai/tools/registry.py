@@ -49,12 +49,18 @@ class Toolbox:
         if not isinstance(each, str):
             return function_tool(each, names=names)
         server, dot, _ = each.partition(".")
-        if each not in self.named and not (dot and server in self.sources):
+        if each not in self.named and not (dot and server in self.sources) and not self._under(each):
             known = [*self.named, *(f"{name}.*" for name in self.sources)]
             raise ConfigurationError(
                 f"The engine has no tool {each!r}. Pass it in tools=, or register it. {suggest(each, known)}"
             )
         return each
+
+    def _under(self, pattern: str) -> list[Tool]:
+        """The named tools that "prefix.*" covers. They can stand in for a server, as in a test."""
+        if not pattern.endswith(".*"):
+            return []
+        return [each for name, each in list(self.named.items()) if name.startswith(pattern[:-1])]
 
     async def resolve(self, entries: Iterable[Tool | str]) -> list[Tool]:
         tools: list[Tool] = []
@@ -63,6 +69,9 @@ class Toolbox:
                 tools.append(entry if isinstance(entry, Tool) else self.named[entry])
                 continue
             server, _, name = entry.partition(".")
+            if server not in self.sources:
+                tools += self._under(entry)
+                continue
             offered = await self.sources[server]._tools()
             if name != "*" and entry not in offered:
                 raise ConfigurationError(
