@@ -71,6 +71,12 @@ async def test_a_prompt_that_is_too_long_names_the_fix(provider):
     assert not caught.value.retryable
 
 
+async def test_a_huge_prompt_is_refused_before_any_model_is_loaded():
+    request = ModelRequest("absent.gguf", [Message("user", "word " * 200_000)])
+    with pytest.raises(ProviderError, match=r"1,000,000 characters.*context_size="):
+        await LocalProvider().complete(request)
+
+
 async def test_the_socket_is_on_loopback_behind_a_key(provider):
     server = await server_of(provider)
     assert server.url.startswith("http://127.0.0.1:")
@@ -146,6 +152,12 @@ def test_a_script_prints_nothing_and_exits_cleanly_with_no_network(script):
 def test_a_missing_file_is_named_before_any_request(tmp_path):
     with pytest.raises(ConfigurationError, match=r"no GGUF file at .*absent\.gguf"):
         LocalProvider().check(str(tmp_path / "absent.gguf"))
+
+
+@pytest.mark.parametrize("name", ["gpt2", "llama3.2:1b", "owner/", "a/b/c", "model:a/b"])
+def test_a_hub_name_needs_its_owner(name):
+    with pytest.raises(ConfigurationError, match="owner/model"):
+        LocalProvider().check(name)
 
 
 @pytest.mark.parametrize("size", [0, 20, 3_000_000])

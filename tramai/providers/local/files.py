@@ -1,6 +1,7 @@
 """Finds the GGUF file for a model name, and keeps fetched models in the user's cache folder."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 from urllib.parse import quote
@@ -23,6 +24,16 @@ def existing_file(model: str) -> Path:
             f"There is no GGUF file at {path}. Give the path of one, or a Hugging Face name (owner/model)."
         )
     return path
+
+
+def check_name(model: str) -> None:
+    if is_path(model):
+        existing_file(model)
+    elif not re.fullmatch(r"[^/:]+/[^/:]+(:.*)?", model):
+        raise ConfigurationError(
+            f"{model!r} does not name a local model. Give a Hugging Face name with its owner (owner/model), "
+            "or the path of a .gguf file."
+        )
 
 
 def model_file(model: str) -> Path:

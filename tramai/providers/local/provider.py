@@ -20,6 +20,7 @@ from tramai.providers.outgoing import announce
 _MODULES = ("xllamacpp", "gguf", "huggingface_hub", "numpy", "filelock", "platformdirs", "tqdm")
 # A small model that repeats itself would otherwise go on until its context is full.
 _DEFAULT_MAX_TOKENS = 1024
+_MOST_CHARACTERS_A_TOKEN = 64  # on average; text has about four
 # These answer worse when they are shown the schema, and copy words from it.
 _TINY = re.compile(r"SmolLM2-(135|360)M", re.IGNORECASE)
 
@@ -67,8 +68,7 @@ class LocalProvider:
 
     def check(self, model: str) -> None:
         require("local", "A local model", *_MODULES)
-        if files.is_path(model):
-            files.existing_file(model)
+        files.check_name(model)
 
     def schema_mode(self, model: str, has_tools: bool) -> SchemaMode | None:
         # A grammar for the answer would leave the model no way to call a tool.
@@ -79,13 +79,15 @@ class LocalProvider:
         await self._wire(model)
 
     async def complete(self, request: ModelRequest, /) -> ModelResponse:
-        wire = await self._wire(request.model)
         with _explaining_overflow():
+            self._check_length(request)
+            wire = await self._wire(request.model)
             return await wire.complete(_bounded(request))
 
     async def stream(self, request: ModelRequest, /) -> AsyncGenerator[str | ModelResponse]:
-        wire = await self._wire(request.model)
         with _explaining_overflow():
+            self._check_length(request)
+            wire = await self._wire(request.model)
             async with aclosing(wire.stream(_bounded(request))) as pieces:
                 async for piece in pieces:
                     yield piece
@@ -97,6 +99,15 @@ class LocalProvider:
             if loaded := models.pop(model, None):
                 await loaded.wire.aclose()
                 loaded.server.stop()
+
+    def _check_length(self, request: ModelRequest) -> None:
+        """llama.cpp would spend seconds on a huge prompt before refusing it, while other calls wait."""
+        length = sum(len(message.content) for message in request.messages)
+        if length > self._context_size * _MOST_CHARACTERS_A_TOKEN:
+            raise ProviderError(
+                f"A prompt of {length:,} characters exceeds the context size ({self._context_size} tokens).",
+                status=400,
+            )
 
     def _here(self) -> _Process:
         return self._processes.get(os.getpid()) or self._processes.setdefault(os.getpid(), _Process())
