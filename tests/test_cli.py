@@ -79,7 +79,8 @@ def test_the_installed_command_keeps_stdout_for_the_result():
 
 def test_a_stage_that_exits_does_not_pass_for_success():
     done = run(*PROGRAM, "run", "jobs:leaving", "null")
-    assert (done.returncode, done.stdout, "Traceback" in done.stderr) == (1, "", False)
+    assert (done.returncode, "Traceback" in done.stderr) == (1, False)
+    assert json.loads(done.stdout)["failure"]["error_type"] == "SystemExit"
 
 
 def test_a_reader_that_leaves_early_causes_no_traceback():

@@ -1,22 +1,28 @@
 """`start(flow, ...)` gives a runner of each kind, so that one suite of behaviour checks them all."""
 
 import contextlib
+import itertools
 
 import pytest
 
 from tests.support.temporal import Queue, queue, temporal_address  # noqa: F401
 from tramai import TramaiEngine
 from tramai.core.sessions import InMemorySessionStore
-from tramai.flow import FlowRunner
+from tramai.flow import FlowRunner, SqliteRunStore
 from tramai.testing import FakeProvider
 
 
-@pytest.fixture(params=["in process", "temporal"])
-async def start(request):
+@pytest.fixture(params=["in process", "sqlite", "temporal"])
+async def start(request, tmp_path):
+    numbers = itertools.count()
+
     async def make(*flows, engine=None, sessions=None):
         engine, sessions = engine or TramaiEngine(FakeProvider()), sessions or InMemorySessionStore()
         if request.param == "in process":
             return FlowRunner(engine, sessions=sessions)
+        if request.param == "sqlite":
+            runs = stack.enter_context(SqliteRunStore(tmp_path / f"{next(numbers)}.db"))
+            return FlowRunner(engine, runs=runs, sessions=sessions)
         own = await stack.enter_async_context(Queue(request.getfixturevalue("temporal_address")))
         return await own.serve(*flows, engine=engine, sessions=sessions)
 

@@ -28,7 +28,9 @@ def execute(arguments: Namespace) -> tuple[Exit, str]:
         say(f"tramai: {error}")
         return next((code for kind, code in _EXITS.items() if isinstance(error, kind)), Exit.USAGE), ""
     except SystemExit as error:  # its code would pass for one of ours
-        say(f"tramai: A stage called sys.exit({error.code!r}). Have it return, or raise an exception.")
+        say(
+            f"tramai: The flow's code called sys.exit({error.code!r}). Have it return, or raise an exception."
+        )
         return Exit.FAILED, ""
     except KeyboardInterrupt:
         return Exit.INTERRUPTED, ""

@@ -68,7 +68,10 @@ def _recorded_flow(history: History, named: Named) -> Flow[Any, Any]:
 def _answers(flow: Flow[Any, Any], history: History, text: str, arguments: Namespace) -> dict[str, Any]:
     waiting = {} if history.status in ("completed", "cancelled") else history.requests
     if not waiting:
-        raise RunError(f"The run {arguments.run_id!r} has no open request. Its status is {history.status}.")
+        advice = " If it was interrupted, use tramai resume first." if history.status == "running" else ""
+        raise RunError(
+            f"The run {arguments.run_id!r} has no open request. Its status is {history.status}.{advice}"
+        )
     id = next(iter(waiting)) if arguments.request is None and len(waiting) == 1 else arguments.request
     if id not in waiting:
         raise RunError(f"Choose an open request with --request: {', '.join(waiting)}.")

@@ -4,13 +4,11 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tramai.core.checks import number_problem, suggest
+from tramai.core.checks import broken, number_problem, suggest
 from tramai.flow.graph import DEFAULT_LIMIT, Edge, Hook, Vertex
 from tramai.flow.nodes import END, START, DeclaredRoute, Node
 from tramai.flow.results import FAILURE_CODES
 from tramai.flow.signatures import wants_context
-
-_CATCHABLE = [code for code in FAILURE_CODES if code != "max_steps"]
 
 
 def add_edge(
@@ -38,7 +36,7 @@ def add_edge(
     to = tuple(name for place in targets if (name := name_of(place, END)))
     join = None if route.join is None else name_of(route.join, END)
     found += _shape_problems(route)
-    on_error = _on_error(route.on_error, found)
+    on_error = _on_error(route.on_error, source is not None and vertices[source].kind == "flow", found)
     if source is not None:
         hooks = {name: _hook(function) for name, function in route.functions.items() if callable(function)}
         label = getattr(route.functions.get("when"), "__name__", "<lambda>")
@@ -69,20 +67,20 @@ def _shape_problems(route: DeclaredRoute) -> list[str]:
         "limit= needs a fork.": route.limit is not None and route.join is None,
     }
     for name, function in given.items():
-        rules[f"{name}= must be a plain, pure function."] = inspect.iscoroutinefunction(
-            function
-        ) or not callable(function)
-    problems = [problem for problem, broken in rules.items() if broken]
-    return [*problems, *filter(None, [number_problem("limit", route.limit, whole=True, optional=True)])]
+        is_plain = callable(function) and not inspect.iscoroutinefunction(function)
+        rules[f"{name}= must be a plain, pure function."] = not is_plain
+    return [*broken(rules), *filter(None, [number_problem("limit", route.limit, whole=True, optional=True)])]
 
 
-def _on_error(given: Any, problems: list[str]) -> bool | tuple[str, ...]:
+def _on_error(given: Any, from_sub_flow: bool, problems: list[str]) -> bool | tuple[str, ...]:
     if isinstance(given, bool) or given is None:
         return bool(given)
     codes = tuple(given) if isinstance(given, list | tuple) else (given,)
     for code in codes or [""]:
-        if code not in _CATCHABLE:
-            problems.append(f"on_error cannot take {code!r}. {suggest(str(code), _CATCHABLE)}")
+        if code == "max_steps" and not from_sub_flow:
+            problems.append("max_steps ends its flow. Include that flow in another, and handle it there.")
+        elif code not in FAILURE_CODES:
+            problems.append(f"on_error cannot take {code!r}. {suggest(str(code), FAILURE_CODES)}")
     return codes
 
 

@@ -38,9 +38,10 @@ class Edge:
     label: str | None = None  # the name of its condition
     takes_json: bool = False  # its hooks get an output as it is stored, and not its type's instance
 
-    def handles(self, code: str) -> bool:
+    def handles(self, code: str, *, from_inside: bool) -> bool:
+        """Whatever went wrong inside a sub-flow is a failure of its step."""
         if isinstance(self.on_error, bool):
-            return self.on_error and code not in _ROUTING_CODES
+            return self.on_error and (from_inside or code not in _ROUTING_CODES)
         return code in self.on_error
 
 

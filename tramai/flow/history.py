@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from tramai.core.usage import NO_USAGE, Usage
+from tramai.core.usage import NO_USAGE, Usage, total_cost
 from tramai.flow.events import STATUS_AFTER, Event
 
 
@@ -65,4 +65,4 @@ class History:
                 }
         if "usage" in data and kind.startswith("step."):
             self.usage += Usage(**data["usage"])
-            self.cost = None if self.cost is None or data["cost"] is None else self.cost + data["cost"]
+            self.cost = total_cost([self.cost, data["cost"]])

@@ -42,6 +42,14 @@ def checked_recording(recording: str) -> str:
     return recording
 
 
+def checked_answers(answers: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    if answers is None:
+        return {}
+    if not isinstance(answers, Mapping) or not all(isinstance(id, str) for id in answers):
+        raise RunError("answers must have each request's id as a key, as in answers={request.id: answer}.")
+    return answers
+
+
 def session_defaults(session: Mapping[str, Any] | None) -> dict[str, Json]:
     try:
         return dict(exact_json(dict(session or {}), "session"))

@@ -1,6 +1,7 @@
 """The parts that a flow is made of, as the user declared them."""
 
 import functools
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, TypeVar
@@ -53,6 +54,15 @@ class StageSettings:
     to_session: Callable[[Any, Any], Mapping[str, Any]] | None = None  # from an output and its context
 
 
+def annotated(function: Any) -> Any:
+    """The function that has a callable's annotations."""
+    if isinstance(function, functools.partial):
+        return annotated(function.func)
+    if inspect.isroutine(function):
+        return function
+    return annotated(function.__wrapped__) if hasattr(function, "__wrapped__") else function.__call__
+
+
 class Stage(Node[Out_co], Generic[Parameters, Returned_co, Out_co]):
     """A function in a flow. Calling it calls the function, with no retry or validation."""
 
@@ -62,7 +72,7 @@ class Stage(Node[Out_co], Generic[Parameters, Returned_co, Out_co]):
         functools.update_wrapper(self, function, updated=())
         super().__init__(name)
         self._function, self._settings = function, settings
-        self._names: Mapping[str, Any] = local_names(function)
+        self._names: Mapping[str, Any] = local_names(annotated(function))
 
     def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Returned_co:
         return self._function(*args, **kwargs)

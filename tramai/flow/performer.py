@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import inspect
+import math
 import time
 import traceback
 from collections.abc import Callable, Mapping
@@ -10,12 +11,13 @@ from dataclasses import asdict
 from typing import Any
 
 from tramai.core.errors import DeadlineExceededError, ProviderError
-from tramai.core.threads import call_plugin, in_thread, resolved
-from tramai.core.usage import NO_USAGE
+from tramai.core.threads import in_thread
+from tramai.core.usage import NO_USAGE, total_cost
 from tramai.flow.calls import CallLog
 from tramai.flow.context import StepContext
 from tramai.flow.events import DETAILED, Event
 from tramai.flow.graph import Graph
+from tramai.flow.isolation import Exited, in_own_task, without_exit
 from tramai.flow.results import Failure, Reject
 from tramai.flow.signatures import wants_context
 from tramai.flow.step import Step
@@ -90,37 +92,48 @@ class Performer:
         self, value: Any, context: StepContext
     ) -> tuple[dict[str, Json] | Failure, dict[str, Json]]:
         """The data of a completed step, or a failure with what a forensic recording keeps of it."""
-        self._output, id = None, self._step.id
+        self._output = None
         try:
             async with asyncio.timeout(self._settings.timeout) as timer:
                 with self._options():
-                    return await self._produce(value, context), {}
+                    data = await self._produce(value, context)
+            if self._is_late(timer):
+                raise TimeoutError
+            return data, {}
         except (Exception, asyncio.CancelledError) as error:
             task = asyncio.current_task()
             if task is not None and task.cancelling():
                 raise
-            if isinstance(error, Reject):
-                failure = Failure("rejected", id, str(error) or "The output was rejected.", True)
-            elif isinstance(error, _Invalid):
-                failure = Failure("invalid_output", id, f"The output is not valid. {error}")
-            elif timer.expired():
-                failure = Failure(
-                    "timeout", id, f"The stage took more than {self._settings.timeout:g} s.", True
-                )
-            else:
-                name = type(error).__name__
-                retryable = (
-                    error.retryable
-                    if isinstance(error, ProviderError)
-                    else isinstance(error, DeadlineExceededError)
-                )
-                failure = Failure("stage_error", id, f"{name}: {error}", retryable, name)
+            failure = self._failure(error, self._is_late(timer))
             trace = (
                 traceback.format_exc().encode(errors="replace").decode()
                 if self._step.recording == "forensic"
                 else ""
             )
             return failure, {"output": self._output, "traceback": trace}
+
+    def _is_late(self, timer: asyncio.Timeout) -> bool:
+        """By the clock too, as the timer cannot fire while a stage blocks the loop."""
+        return timer.expired() or self._loop.time() > (timer.when() or math.inf)
+
+    def _failure(self, error: BaseException, is_late: bool) -> Failure:
+        id = self._step.id
+        while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:  # from a `TaskGroup`
+            error = error.exceptions[0]
+        if isinstance(error, Reject):
+            return Failure("rejected", id, str(error) or "The output was rejected.", True)
+        if isinstance(error, _Invalid):
+            return Failure("invalid_output", id, f"The output is not valid. {error}")
+        if is_late:
+            return Failure("timeout", id, f"The stage took more than {self._settings.timeout:g} s.", True)
+        if isinstance(error, Exited):
+            message = f"The stage called sys.exit({error.args[0]!r}). Have it return, or raise an exception."
+            return Failure("stage_error", id, message, error_type="SystemExit")
+        name = type(error).__name__
+        retryable = (
+            error.retryable if isinstance(error, ProviderError) else isinstance(error, DeadlineExceededError)
+        )
+        return Failure("stage_error", id, f"{name}: {error}", retryable, name)
 
     async def _produce(self, value: Any, context: StepContext) -> dict[str, Json]:
         fills = {name: self._services[kind] if kind else context for name, kind in self._work.fills.items()}
@@ -148,11 +161,15 @@ class Performer:
         return {"output": self._output, **changes}
 
     async def _call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        if self._settings.timeout is None or inspect.iscoroutinefunction(function):
-            return await call_plugin(function, *args, **kwargs)
-        self._thread = asyncio.create_task(in_thread(function, *args, **kwargs))
-        self._thread.add_done_callback(lambda task: task.cancelled() or task.exception())
-        return await resolved(await asyncio.shield(self._thread))
+        if inspect.iscoroutinefunction(function):
+            result = function(*args, **kwargs)
+        elif self._settings.timeout is None:
+            result = await in_thread(without_exit, function, *args, **kwargs)
+        else:
+            self._thread = asyncio.create_task(in_thread(without_exit, function, *args, **kwargs))
+            self._thread.add_done_callback(lambda task: task.cancelled() or task.exception())
+            result = await asyncio.shield(self._thread)
+        return await in_own_task(result) if inspect.isawaitable(result) else result
 
     def _options(self) -> contextlib.AbstractContextManager[None]:
         # A conversation of whoever started the run is not the stage's.
@@ -186,9 +203,8 @@ class Performer:
         reports = [call.report for log in self._logs for call in list(log.calls) if call.report]
         if not reports:
             return {}
-        costs = [report.cost for report in reports]
         usage = sum((report.usage for report in reports), NO_USAGE)
-        return {"usage": asdict(usage), "cost": None if None in costs else sum(filter(None, costs))}
+        return {"usage": asdict(usage), "cost": total_cost(report.cost for report in reports)}
 
     def _event(self, kind: str, **data: Json) -> Event:
         return Event(kind, time.time(), self._step.id, self._step.stage, data)

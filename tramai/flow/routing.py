@@ -35,10 +35,11 @@ def choose(
 ) -> Move | None:
     """The move after an output or a failure, or `None` if it has no routes. A `recorded` choice stands."""
     code = result.code if isinstance(result, Failure) else None
+    from_inside = isinstance(result, Failure) and result.step_id.startswith(f"{step_id}/")
     edges = [
         (n, edge)
         for n, edge in enumerate(vertex.edges)
-        if (edge.handles(code) if code else not edge.on_error)
+        if (edge.handles(code, from_inside=from_inside) if code else not edge.on_error)
     ]
     if not edges:
         return None

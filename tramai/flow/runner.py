@@ -41,6 +41,10 @@ class FlowRunner:
         sessions: SessionStore | None = None,
         recording: Recording = "events",
     ) -> None:
+        if not isinstance(engine, TramaiEngine | None):
+            raise ConfigurationError(
+                f"The first argument must be a TramaiEngine, not {type(engine)}. Pass stores by keyword."
+            )
         if not isinstance(runs, RunStore | None):
             raise ConfigurationError(
                 f'runs must be a run store, such as SqliteRunStore("runs.db"), not {runs!r}.'
@@ -100,12 +104,12 @@ class FlowRunner:
         on_event: Listener | None = None,
     ) -> RunResult[Out]:
         """Go on with a paused, failed or interrupted run. `force` reruns a stage of unknown outcome."""
-        key = _key(run_id)
+        key, answers = _key(run_id), lifecycle.checked_answers(answers)
         async with _owning(self._runs, key, create=False) as lease:
             history = History(lease.events)
             graph = self._catalog.graph(flow, history.opening)
             lifecycle.check_same_flow(graph, run_id, history)
-            first = lifecycle.resumption(graph, history, answers or {}, force, time.time())
+            first = lifecycle.resumption(graph, history, answers, force, time.time())
             return await self._go_on(graph, key, lease, history, first, on_event)
 
     async def cancel(self, run_id: str, *, reason: str = "") -> None:

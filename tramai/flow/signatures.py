@@ -1,10 +1,10 @@
 """What a stage's function takes and gives."""
 
-import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from types import NoneType, UnionType
+from typing import Any, Union, get_args, get_origin
 
 from tramai.core.checks import number_problem
 from tramai.core.errors import ConfigurationError
@@ -12,7 +12,7 @@ from tramai.core.hints import type_hints
 from tramai.engine.engine import TramaiEngine
 from tramai.flow.context import StageContext
 from tramai.flow.graph import Work
-from tramai.flow.nodes import Skill, Stage, StageSettings
+from tramai.flow.nodes import Skill, Stage, StageSettings, annotated
 from tramai.service.decorators import service_note
 
 
@@ -21,9 +21,11 @@ def read_stage(
 ) -> tuple[Any, Any, Work]:
     """Its input type, its output type, and how to call it."""
     function, own = stage._function, stage._settings
-    inner = function.func if isinstance(function, functools.partial) else function
-    hints = type_hints(inner if hasattr(inner, "__code__") else inner.__call__, stage._names)  # type: ignore[operator]
-    others = iter(inspect.signature(function).parameters.values())
+    hints = type_hints(annotated(function), stage._names)
+    try:
+        others = iter(inspect.signature(function).parameters.values())
+    except ValueError:
+        raise ConfigurationError("Its parameters cannot be read. Call it from a function.") from None
     first = next(others, None)
     if (
         first is None
@@ -33,7 +35,7 @@ def read_stage(
         raise ConfigurationError("Its first parameter must be its input. Add one, even if it goes unused.")
     fills = {}
     for each in others:
-        hint = hints.get(each.name)
+        hint = _without_none(hints.get(each.name))
         if _is_filled(hint) and each.kind is not each.POSITIONAL_ONLY:
             fills[each.name] = None if hint is StageContext else hint
         elif each.default is each.empty and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
@@ -52,6 +54,12 @@ def read_stage(
         hints.get("return", Any),
         Work(function=function, fills=fills, settings=settings),
     )
+
+
+def _without_none(hint: Any) -> Any:
+    """`X` for `X | None`, which lets a test leave the parameter out."""
+    options = [each for each in get_args(hint) if each is not NoneType]
+    return options[0] if get_origin(hint) in (Union, UnionType) and len(options) == 1 else hint
 
 
 def _is_filled(hint: object) -> bool:

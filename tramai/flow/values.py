@@ -31,10 +31,11 @@ class Codec:
             raise _worded(error) from None
         text = self._adapter.dump_json(value, by_alias=False, round_trip=True, warnings=False)
         if (again := self._parse(text)) != value:
-            hint = "" if type(again) is type(value) else f" It comes back as a {type(again).__name__}."
+            hint = "" if type(again) is type(value) else f" It comes back as {type(again).__name__}."
             raise ValueError(
                 f"This {type(value).__name__} does not come back equal from JSON.{hint} Annotate its exact "
-                "type, and keep secrets, NaN and excluded fields out of it."
+                "type, give each model of a union a Literal field of its own, and keep secrets, NaN and "
+                "excluded fields out of it."
             )
         return from_json(text)
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from tramai.core.usage import total_cost
 from tramai.flow.events import Event
 from tramai.flow.history import History
 from tramai.flow.replay.timeline import Moment, Timeline
@@ -145,7 +146,7 @@ def _add(step: StepRecord, event: Event, moment: Moment, timeline: Timeline) -> 
     if kind in _OUTCOMES and "usage" in data:
         for each in (step, *step.sub_flows()):
             each.tokens += data["usage"]["input_tokens"] + data["usage"]["output_tokens"]
-            each.cost = None if each.cost is None or data["cost"] is None else each.cost + data["cost"]
+            each.cost = total_cost([each.cost, data["cost"]])
 
 
 def _settle(step: StepRecord, waits: bool, run_status: str, timeline: Timeline) -> None:

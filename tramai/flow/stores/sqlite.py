@@ -5,8 +5,9 @@ import os
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
+from tramai.core.closing import Closing
 from tramai.core.errors import ConfigurationError, StoreError
 from tramai.core.threads import STATE_LOCK, in_thread
 from tramai.flow.events import VERSION, Event
@@ -27,7 +28,7 @@ _BUSY_TIMEOUT = 8.0
 _OWNER_POLL = 0.02
 
 
-class SqliteRunStore(RunStore):
+class SqliteRunStore(RunStore, Closing):
     """Keeps runs through crashes and power cuts. Threads and processes of one machine may share the file.
 
     A run whose process has shown no life for `lease` seconds may be taken over.
@@ -53,12 +54,6 @@ class SqliteRunStore(RunStore):
         """Runs that are still going stop with a `StoreError`, and can be resumed."""
         self._reader.close()
         self._writer.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     @property
     def _writer(self) -> Writer:

@@ -77,13 +77,13 @@ class TemporalRunner:
         on_event: Listener | None = None,
     ) -> RunResult[Out]:
         """Go on with a paused or failed run. `force` reruns a stage of unknown outcome."""
-        graph, key = graph_of(flow), _key(run_id)
+        graph, key, answers = graph_of(flow), _key(run_id), lifecycle.checked_answers(answers)
         with _reaching_temporal():
             reader = await self._read(key)
             lifecycle.check_same_flow(graph, run_id, reader.history)
             if reader.history.ending is None:
                 raise reader.obstacle or key.busy()
-            if first := lifecycle.resumption(graph, reader.history, answers or {}, force, time.time()):
+            if first := lifecycle.resumption(graph, reader.history, answers, force, time.time()):
                 await _send(key, reader, first)
                 await _wait(reader, on_event)
         return lifecycle.result_of(graph, run_id, reader.history)
