@@ -5,11 +5,11 @@ import ast
 import dataclasses
 import enum
 import inspect
+import sys
 import textwrap
 from collections.abc import Coroutine
 from importlib import import_module
 from inspect import Parameter
-from pkgutil import resolve_name
 from typing import get_args, get_origin, get_overloads
 from unittest import mock
 
@@ -22,13 +22,8 @@ MODULES = """
 
 # Not exported, but users are handed them or implement them. They may move: only their members are promised.
 UNEXPORTED = """
-    tramai.batches.batch:Batch tramai.core.memory:ChatMemory tramai.core.messages:OutputSchema
-    tramai.core.messages:ToolSpec tramai.core.plugins:Observer tramai.core.plugins:ResponseCache
-    tramai.core.plugins:StructuredOutput tramai.core.provider:Provider tramai.core.provider:SchemaMode
-    tramai.core.sessions:SessionStore
-    tramai.engine.stream:BlockingStream tramai.flow.nodes:Node tramai.flow.nodes:Stage
-    tramai.flow.stores.base:RunSummary tramai.planner.strategy:Advice tramai.planner.strategy:Strategy
-    tramai.redis.allowance:Remaining tramai.tools.registry:ToolRegistry
+    Advice Batch BlockingStream ChatMemory Node Observer OutputSchema Provider Remaining ResponseCache
+    RunSummary SchemaMode SessionStore Stage Strategy StructuredOutput ToolRegistry ToolSpec
 """.split()  # noqa: SIM905
 
 _MADE_BY_TRAMAI = {"Stream"}  # exported for annotations
@@ -43,8 +38,12 @@ def read_surface():
     for module in map(import_module, MODULES):
         for name in module.__all__:
             facts |= describe(f"{module.__name__}.{name}", getattr(module, name))
-    for kind in map(resolve_name, UNEXPORTED):
-        facts |= describe(f"unexported.{kind.__name__}", kind, constructor=False)
+    loaded = [vars(module) for name, module in list(sys.modules.items()) if name.startswith("tramai")]
+    for name in UNEXPORTED:
+        kinds = [m[name] for m in loaded if getattr(m.get(name), "__module__", None) == m["__name__"]]
+        assert len(kinds) < 2, f"Two classes are named {name}. Rename the one that users never see."
+        for kind in kinds:
+            facts |= describe(f"unexported.{name}", kind, constructor=name == "SchemaMode")  # users make it
     return facts | _the_command()
 
 
