@@ -5,8 +5,8 @@ from typing import Any, TypeVar, cast
 
 from typing_extensions import TypeForm
 
-from .cache import reader_for
-from .errors import ParseError
+from tramai_structured.cache import reader_for
+from tramai_structured.errors import ParseError
 
 __all__ = ["ParseError", "parse", "schema"]
 

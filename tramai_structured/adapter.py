@@ -10,8 +10,8 @@ from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import SchemaError
 
-from .shape import OTHER_NAMES, Schema
-from .typed_dicts import admit_typed_dicts
+from tramai_structured.shape import OTHER_NAMES, Schema
+from tramai_structured.typed_dicts import admit_typed_dicts
 
 _GIVEN = "x-given-schema"
 _SECTIONS = ("$defs", "definitions")

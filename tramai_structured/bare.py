@@ -4,11 +4,11 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from .conform import BOOLEAN_WORDS, match_choice
-from .scanner import read_alone
-from .shape import Shape, fold
-from .strings import CLOSING_QUOTES
-from .syntax import read_number
+from tramai_structured.conform import BOOLEAN_WORDS, match_choice
+from tramai_structured.scanner import read_alone
+from tramai_structured.shape import Shape, fold
+from tramai_structured.strings import CLOSING_QUOTES
+from tramai_structured.syntax import read_number
 
 VALUE_MARK = "\ufffc"  # stands in the prose where a JSON value was
 

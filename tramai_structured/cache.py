@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from functools import lru_cache
 from typing import Any, get_args, get_origin
 
-from .reader import Reader
+from tramai_structured.reader import Reader
 
 
 class _Held:

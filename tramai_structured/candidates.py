@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from .bare import VALUE_MARK, bare_values
-from .errors import ParseError
-from .scanner import Scanner, Span, scan
-from .shape import Shape
-from .values import decode, unfenced
-from .wrappers import Wrappers
+from tramai_structured.bare import VALUE_MARK, bare_values
+from tramai_structured.errors import ParseError
+from tramai_structured.scanner import Scanner, Span, scan
+from tramai_structured.shape import Shape
+from tramai_structured.values import decode, unfenced
+from tramai_structured.wrappers import Wrappers
 
 _CUT_OFF = "The reply is cut off before its {} ends. Send the whole answer."
 _INSIDE = "it is part of a larger value that is not valid JSON"

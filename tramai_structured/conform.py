@@ -8,10 +8,10 @@ import re
 from decimal import Decimal
 from typing import Any
 
-from .errors import Path, wrong_value
-from .scanner import read_alone
-from .shape import TEMPORAL, Shape, fold
-from .values import Number
+from tramai_structured.errors import Path, wrong_value
+from tramai_structured.scanner import read_alone
+from tramai_structured.shape import TEMPORAL, Shape, fold
+from tramai_structured.values import Number
 
 BOOLEAN_WORDS = {"true": True, "yes": True, "false": False, "no": False}
 

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from .shape import Schema
+from tramai_structured.shape import Schema
 
 FORMATS = frozenset({"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"})
 # Lookarounds, back references, flags, word boundaries and Unicode classes.

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from .values import MAX_DEPTH, MAX_LENGTH
+from tramai_structured.values import MAX_DEPTH, MAX_LENGTH
 
 MAX_MESSAGE = 2000
 MAX_LISTED = 10

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic_core import CoreSchema, SchemaValidator, ValidationError, to_json
 from pydantic_core import core_schema as core
 
-from .shape import TEMPORAL, Schema, Shape, choices_of, kinds_of
+from tramai_structured.shape import TEMPORAL, Schema, Shape, choices_of, kinds_of
 
 _SCALARS: dict[str, CoreSchema] = {
     "any": core.any_schema(),

@@ -6,8 +6,8 @@ Whatever the converter would refuse or read too narrowly is left out, so the gra
 import re
 from typing import Any
 
-from .dialects import Unfit, described
-from .shape import Schema, resolve
+from tramai_structured.dialects import Unfit, described
+from tramai_structured.shape import Schema, resolve
 
 _KEPT = frozenset({"type", "enum", "const", "required", "title", "description", "default"})
 _BOUNDS = frozenset({"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"})

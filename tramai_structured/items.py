@@ -4,13 +4,13 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from .errors import ParseError, too_deep
-from .scanner import Scanner, Span
-from .shape import Shape, fold
-from .strict import StrictForm
-from .syntax import Event
-from .values import same
-from .wrappers import Wrappers, fits
+from tramai_structured.errors import ParseError, too_deep
+from tramai_structured.scanner import Scanner, Span
+from tramai_structured.shape import Shape, fold
+from tramai_structured.strict import StrictForm
+from tramai_structured.syntax import Event
+from tramai_structured.values import same
+from tramai_structured.wrappers import Wrappers, fits
 
 # A list is taken for the answer only where it opens the reply or a JSON code block.
 _OPENING = re.compile(r"\A[\s\ufeff]*\Z|```(?:json)?\s*\Z", re.I)

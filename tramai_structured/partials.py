@@ -4,12 +4,12 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from .scanner import Scanner, Span
-from .shape import Shape, fold
-from .strict import StrictForm
-from .syntax import Event
-from .values import Number
-from .wrappers import Wrappers
+from tramai_structured.scanner import Scanner, Span
+from tramai_structured.shape import Shape, fold
+from tramai_structured.strict import StrictForm
+from tramai_structured.syntax import Event
+from tramai_structured.values import Number
+from tramai_structured.wrappers import Wrappers
 
 # A value in the middle of a sentence is more likely a citation or a draft than the answer.
 _SET_APART = re.compile(r"(?:\A|[\n:：>]|```\w*)[\s\ufeff]*\Z")

@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError, to_json
 
-from .adapter import adapt
-from .candidates import Candidate, candidates
-from .conform import conform
-from .errors import ParseError, invalid, too_deep, too_long
-from .exact import ExactCheck
-from .items import Items
-from .partials import Partials
-from .shape import Shape
-from .strict import StrictForm
-from .values import MAX_LENGTH, same, unfenced
-from .wrappers import Wrappers
+from tramai_structured.adapter import adapt
+from tramai_structured.candidates import Candidate, candidates
+from tramai_structured.conform import conform
+from tramai_structured.errors import ParseError, invalid, too_deep, too_long
+from tramai_structured.exact import ExactCheck
+from tramai_structured.items import Items
+from tramai_structured.partials import Partials
+from tramai_structured.shape import Shape
+from tramai_structured.strict import StrictForm
+from tramai_structured.values import MAX_LENGTH, same, unfenced
+from tramai_structured.wrappers import Wrappers
 
 _ONLY_JSON = "Send one JSON value that follows the schema, and nothing else."
 

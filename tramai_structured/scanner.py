@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from .errors import too_long
-from .syntax import Event, ValueReader
-from .values import MAX_DEPTH, MAX_LENGTH, decode_at, unfenced
+from tramai_structured.errors import too_long
+from tramai_structured.syntax import Event, ValueReader
+from tramai_structured.values import MAX_DEPTH, MAX_LENGTH, decode_at, unfenced
 
 _TAGS = "think|thinking|thought|thoughts|reasoning|reflection|scratchpad"
 _MARKS = rf"(?P<tag></?(?:{_TAGS})>|(?-i:\[/?THINK\]))|(?P<unsure>(?:</?[a-z]{{0,10}}|\[/?[THINK]{{0,5}})\Z)"

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
-from .values import kind_of, same
+from tramai_structured.values import kind_of, same
 
 Schema = dict[str, Any]
 

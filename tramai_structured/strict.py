@@ -4,11 +4,11 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from .dialects import Unfit
-from .grammar import for_grammar
-from .shape import Schema, Shape
-from .values import decode
-from .vendors import for_vendor
+from tramai_structured.dialects import Unfit
+from tramai_structured.grammar import for_grammar
+from tramai_structured.shape import Schema, Shape
+from tramai_structured.values import decode
+from tramai_structured.vendors import for_vendor
 
 Dialect = Literal["openai", "anthropic", "grammar"]
 

@@ -7,9 +7,9 @@ the end of a line, raw line breaks and unknown escapes. Nothing is ever closed, 
 import re
 from typing import Any, Literal
 
-from .errors import too_deep
-from .strings import CLOSING_QUOTES, StringReader
-from .values import MAX_DEPTH, number, same
+from tramai_structured.errors import too_deep
+from tramai_structured.strings import CLOSING_QUOTES, StringReader
+from tramai_structured.values import MAX_DEPTH, number, same
 
 # What streams listen to. "open" and "close" carry the container, "text" a piece of a string value,
 # and "scalar" a finished string, number or literal.

@@ -5,8 +5,8 @@ import re
 from collections import Counter
 from typing import Any
 
-from .dialects import FORMATS, UNPORTABLE_PATTERN, Unfit, described
-from .shape import Schema, Shape, choices_of, kinds_of, resolve
+from tramai_structured.dialects import FORMATS, UNPORTABLE_PATTERN, Unfit, described
+from tramai_structured.shape import Schema, Shape, choices_of, kinds_of, resolve
 
 _BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minItems", "maxItems"}
 _KEPT = {"openai": {"title", "description", *_BOUNDS}, "anthropic": {"title", "description", "default"}}

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from .scanner import read_alone
-from .shape import Schema, Shape, fold
+from tramai_structured.scanner import read_alone
+from tramai_structured.shape import Schema, Shape, fold
 
 _NEUTRAL = frozenset({"value", "result", "answer", "finalanswer", "output", "response", "data", "json"})
 _NEUTRAL_FOR = {
