@@ -7,6 +7,7 @@ from tramai.core.extras import require
 from tramai.core.plugins import CallContext, Observation
 from tramai.core.results import CallReport
 from tramai.core.threads import STATE_LOCK
+from tramai.core.usage import total_cost
 
 
 def is_wanted(progress: bool | None) -> bool:
@@ -32,7 +33,7 @@ class Progress(Observation):
         cost = None if self._cost is None else report.cost
         with STATE_LOCK:
             self._tokens += report.usage.total_tokens
-            self._cost = None if cost is None or self._cost is None else self._cost + cost
+            self._cost = total_cost([self._cost, cost])
 
     def advance(self, *, failed: bool) -> None:
         self._failed += failed

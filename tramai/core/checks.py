@@ -2,9 +2,17 @@
 
 import difflib
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 from tramai.core.errors import ConfigurationError
+
+# Given a keyword's name and value, says what is wrong, or gives `None`.
+Check = Callable[[str, Any], str | None]
+
+
+def expect(wanted: str, accepts: Callable[[Any], bool]) -> Check:
+    return lambda name, value: None if accepts(value) else f"{name} must be {wanted}, not {value!r}."
 
 
 def number_problem(
@@ -29,6 +37,24 @@ def check_number(
 ) -> None:
     if problem := number_problem(name, value, whole=whole, zero=zero, optional=optional):
         raise ConfigurationError(problem)
+
+
+def sift(given: Mapping[str, Any], checks: Mapping[str, Check]) -> tuple[dict[str, Any], list[str]]:
+    """The keywords that are right, and a sentence on each that is not."""
+    right, problems = {}, []
+    for name, value in given.items():
+        if name not in checks:
+            problems.append(f"There is no setting {name!r}. {suggest(name, checks)}")
+        elif problem := checks[name](name, value):
+            problems.append(problem)
+        else:
+            right[name] = value
+    return right, problems
+
+
+def broken(rules: Mapping[str, bool]) -> list[str]:
+    """The rules that are broken. Each is a sentence for the user, with whether it was broken."""
+    return [rule for rule, is_broken in rules.items() if is_broken]
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -13,11 +13,9 @@ ConversationId: TypeAlias = Annotated[str, _MARK]
 
 def is_conversation_id(annotation: Any) -> bool:
     """True for `ConversationId`, also in a union with `None`."""
-    return any(
-        mark is _MARK
-        for each in (annotation, *(get_args(annotation) if type(None) in get_args(annotation) else ()))
-        for mark in getattr(each, "__metadata__", ())
-    )
+    members = get_args(annotation)
+    candidates = (annotation, *members) if type(None) in members else (annotation,)
+    return any(mark is _MARK for each in candidates for mark in getattr(each, "__metadata__", ()))
 
 
 class ChatMemory(Protocol):

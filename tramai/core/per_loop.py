@@ -19,11 +19,11 @@ class _Held(Generic[T]):
 
     def __init__(self, value: T, close: Callable[[T], Awaitable[object]] | None, owner: "_Table[T]") -> None:
         self.value, self._close, self._owner = value, close, owner
-        self.key = (asyncio.get_running_loop(), os.getpid())
+        self._loop, self._pid = self.key = (asyncio.get_running_loop(), os.getpid())
         self._shutting_down = False
         self._keeper = self._keep()
         with contextlib.suppress(StopIteration):
-            self._keeper.asend(None).send(None)
+            self._keeper.asend(None).send(None)  # runs it to its `yield`, which makes it known to the loop
         _OPEN.add(self)
 
     async def _keep(self) -> AsyncGenerator[None]:
@@ -35,7 +35,7 @@ class _Held(Generic[T]):
 
     async def _release(self) -> None:
         """If this is cancelled midway, the loop's shutdown does it again."""
-        if self in _OPEN and self.key[1] == os.getpid():
+        if self in _OPEN and self._pid == os.getpid():
             if self._owner.get(self.key) is self:
                 del self._owner[self.key]
             if self._close is not None:
@@ -49,13 +49,12 @@ class _Held(Generic[T]):
 
     def close_soon(self) -> None:
         """Have its own loop close it. A loop that shuts down first closes it then."""
-        loop, pid = self.key
-        if pid == os.getpid():
+        if self._pid == os.getpid():
             with contextlib.suppress(RuntimeError):
-                loop.call_soon_threadsafe(self._drop)
+                self._loop.call_soon_threadsafe(self._drop)
 
     def _drop(self) -> None:
-        self._closing = asyncio.ensure_future(self.aclose())
+        self._closing = asyncio.ensure_future(self.aclose())  # the loop holds tasks weakly
 
 
 _Table = dict[tuple[asyncio.AbstractEventLoop, int], _Held[T]]

@@ -1,10 +1,11 @@
 """What the engine asks of a provider."""
 
-from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from tramai.core.messages import ModelRequest, ModelResponse
+
+MAX_CONCURRENCY = 1000  # unless a provider has its own
 
 
 class Provider(Protocol):
@@ -12,7 +13,7 @@ class Provider(Protocol):
 
     The engine also uses these where it finds them:
 
-    - `stream(request)`: see `StreamingProvider`.
+    - `async stream(request)`: yields text pieces, then the whole response. "" is any other sign of life.
     - `name`: the vendor, for route names, prices and traces.
     - `endpoint`: where requests go, with no secret in it. It is part of cache keys.
     - `default_model`: the model for a service that names none. `None` means that one must be named.
@@ -25,12 +26,6 @@ class Provider(Protocol):
     """
 
     async def complete(self, request: ModelRequest, /) -> ModelResponse: ...
-
-
-class StreamingProvider(Provider, Protocol):
-    def stream(self, request: ModelRequest, /) -> AsyncIterator[str | ModelResponse]:
-        """Yield text pieces, then the whole response. Yield "" for any other sign of life."""
-        ...
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,10 +18,11 @@ class _Spares:
 
     def serve(self, inbox: "SimpleQueue[_Call | None]") -> None:
         while (call := inbox.get()) is not None:
-            call[0]()
+            work, then = call
+            work()
             self.idle.append(inbox)  # before the caller hears, so that its next call finds this thread
-            call[1]()
-            del call
+            then()
+            del call, work, then  # an idle thread must not keep their values alive
             if not self.keeps:
                 self.dismiss()
 
@@ -47,7 +48,7 @@ def reusing_threads() -> Iterator[None]:
 
 
 def start(work: Callable[[], None], then: Callable[[], None]) -> None:
-    """Call both in a thread that does nothing else meanwhile. It never waits for one to come free."""
+    """Call both in a thread that does nothing else meanwhile. If none is idle, a new one starts."""
     spares = _SPARES.get()
     if spares is None or spares.pid != os.getpid():
         spares = _Spares(keeps=False)

@@ -7,7 +7,11 @@ from pydantic_core import to_json
 from tramai.core.attachments import Attachment
 from tramai.core.messages import Message, ModelRequest
 
+# Stands in for `max_tokens` where a limit needs a number and the caller gave none.
+DEFAULT_OUTPUT_TOKENS = 4096
+
 _PER_MESSAGE = 4
+_BYTES_PER_TOKEN = 4
 _PER_PAGE = 1600  # about the most that vendors charge for one image or one page of a PDF
 _BYTES_PER_PDF_PAGE = 50_000
 
@@ -32,9 +36,9 @@ def message_tokens(messages: Iterable[Message]) -> int:
 def request_tokens(request: ModelRequest) -> int:
     total = message_tokens(request.messages)
     if request.tools:
-        total += len(to_json(request.tools)) // 4
+        total += len(to_json(request.tools)) // _BYTES_PER_TOKEN
     if request.output_schema is not None and request.output_schema.native:
-        total += len(to_json(request.output_schema.schema)) // 4
+        total += len(to_json(request.output_schema.schema)) // _BYTES_PER_TOKEN
     return total
 
 
@@ -43,4 +47,4 @@ def _attachment_tokens(attachment: Attachment) -> int:
         return _PER_PAGE
     if attachment.media_type == "application/pdf":
         return _PER_PAGE * (1 + len(attachment.data) // _BYTES_PER_PDF_PAGE)
-    return len(attachment.data) // 4
+    return len(attachment.data) // _BYTES_PER_TOKEN

@@ -1,5 +1,7 @@
 """What a call used."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 
 
@@ -29,3 +31,13 @@ class Usage:
 
 
 NO_USAGE = Usage()
+
+
+def total_cost(costs: Iterable[float | None]) -> float | None:
+    """The sum, or `None` if any of them is unknown."""
+    known = []
+    for cost in costs:
+        if cost is None:
+            return None
+        known.append(cost)
+    return math.fsum(known)

@@ -19,6 +19,7 @@ from tramai.engine.spend import Spend
 from tramai.resilience.pace import Pace
 
 _FINISH_REASONS = get_args(FinishReason)
+_MAX_REFUSAL = 500  # characters of it that the error quotes
 
 
 class Attempt:
@@ -69,10 +70,9 @@ class Attempt:
             if call.sink is None and call.runtime.interceptors.all:
                 response = await call.runtime.interceptors.response(call.context, response)
         finally:
-            refused = self.failure is not None and not self._text and not self._silence.expired
-            await spend.settle(
-                self.response, self.failure, "".join(self._text) if sent and not refused else None
-            )
+            turned_away = self.failure is not None and not self._text and not self._silence.expired
+            seen = "".join(self._text) if sent and not turned_away else None
+            await spend.settle(self.response, self.failure, seen)
             if route.host.pace is not None and self._ticket:
                 await route.host.pace.correct(self._ticket, spend.used if sent else None, call.event)
         return self._judge(response, spend)
@@ -192,7 +192,7 @@ class Attempt:
         if response.finish_reason == "length":
             raise TruncatedOutputError(response.content)
         if response.finish_reason == "refusal":
-            raise RefusalError(f"{name} refused to answer. {response.content[:500]}".strip())
+            raise RefusalError(f"{name} refused to answer. {response.content[:_MAX_REFUSAL]}".strip())
         return Message(
             "assistant",
             response.content,

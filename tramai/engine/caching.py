@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, Literal
+from typing import Any, Final, Literal
 
 from pydantic import TypeAdapter
 from pydantic_core import to_json
@@ -17,7 +17,8 @@ from tramai.engine.call import Call, Transcript
 from tramai.engine.flights import share
 from tramai.engine.repair import valid_answer
 
-_VERSION = 1  # part of the key too, so releases with different formats never touch each other's entries
+# Part of the key too, so releases with different formats never touch each other's entries.
+_VERSION: Final = 1
 _PATIENCE = 5.0  # seconds until a cache that hangs counts as broken
 
 
@@ -59,7 +60,7 @@ async def _produce(key: str, messages: list[Message], call: Call) -> tuple[_Entr
             call.event("cache.failed", operation="read", error=type(error).__name__)
     transcript = Transcript(list(messages), [])
     value = await valid_answer(call, transcript)
-    entry = _Entry(1, transcript.turn[-1].content, call.tally.route, call.shape.mode)
+    entry = _Entry(_VERSION, transcript.turn[-1].content, call.tally.route, call.shape.mode)
     if store is not None:
         await _guarded(call, "put", store.put, key, _entries().dump_json(entry), call.plan.settings.cache_ttl)
     return entry, value

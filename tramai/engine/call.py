@@ -10,7 +10,7 @@ from typing import Any
 from tramai.core.messages import FinishReason, Message, ToolCall, ToolSpec
 from tramai.core.plugins import CallContext
 from tramai.core.results import CallReport
-from tramai.core.usage import NO_USAGE, Usage
+from tramai.core.usage import NO_USAGE, Usage, total_cost
 from tramai.engine.output import PLAIN, Shape
 from tramai.engine.plan import Plan
 from tramai.engine.runtime import Runtime
@@ -51,8 +51,7 @@ class Tally:
 
 
 def _cost(charges: list[tuple[Tariff, Usage]]) -> float | None:
-    costs = [tariff.cost(usage) for tariff, usage in charges]
-    return None if None in costs else math.fsum(cost for cost in costs if cost)
+    return total_cost(tariff.cost(usage) for tariff, usage in charges)
 
 
 @dataclass(slots=True, eq=False, repr=False)

@@ -1,20 +1,21 @@
-"""The engine: its set-up, and its life."""
+"""`TramaiEngine`, the public face of a `Runtime`."""
 
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
-from tramai.core.checks import mistakes
+from tramai.core.closing import Closing
 from tramai.core.errors import ConfigurationError
 from tramai.core.memory import ChatMemory, scoped
 from tramai.core.messages import Message, ToolCall
 from tramai.core.plugins import Observer, ResponseCache, StructuredOutput
 from tramai.core.provider import Provider
 from tramai.core.threads import call_plugin, in_thread
+from tramai.engine.checks import check_arguments
 from tramai.engine.interceptors import Interceptors
 from tramai.engine.plan import NEEDS_MEMORY
 from tramai.engine.proxy import create_proxy
-from tramai.engine.registry import ProviderRegistry, is_provider
+from tramai.engine.registry import ProviderRegistry
 from tramai.engine.route import Policies
 from tramai.engine.router import Router
 from tramai.engine.runtime import Runtime
@@ -24,56 +25,26 @@ from tramai.resilience.cache import InMemoryResponseCache
 from tramai.resilience.prices import Price
 from tramai.resilience.retry import RetryPolicy
 from tramai.resilience.state import RouteState
-from tramai.service.options import CURRENT, check_observers
-from tramai.service.settings import SETTING_CHECKS, Check, expect, sift
+from tramai.service.options import CURRENT
 from tramai.tools.definition import ToolContext, ToolSource
 from tramai.tools.registry import Toolbox, ToolRegistry
 
 T = TypeVar("T")
 
+
+class _NewCache:
+    """The default of `cache`, since `None` means no cache and engines must not share one."""
+
+    def __repr__(self) -> str:
+        return "<a new InMemoryResponseCache>"
+
+
+_NEW_CACHE: Any = _NewCache()
 _RETRY = RetryPolicy()
 _STEERING_BREAKER = CircuitBreaker(fail_fast=False)
-_NEW_CACHE: Any = type("_NewCache", (), {"__repr__": lambda _: "<a new InMemoryResponseCache>"})()
 
 
-def _instance(kind: type) -> Check:
-    return expect(f"a {kind.__name__} or None", lambda value: value is None or isinstance(value, kind))
-
-
-def _having(*methods: str) -> Check:
-    return expect(
-        f"an instance with the methods {', '.join(methods)}, or None",
-        lambda value: (
-            value is None or (not isinstance(value, type) and all(hasattr(value, m) for m in methods))
-        ),
-    )
-
-
-_CHECKS = {
-    "model": SETTING_CHECKS["model"],
-    "retry": expect("a RetryPolicy", lambda value: isinstance(value, RetryPolicy)),
-    "circuit_breaker": _instance(CircuitBreaker),
-    "token_budget": _instance(TokenBudget),
-    "shared_state": expect(
-        "a RedisSharedState", lambda value: value is None or isinstance(value, RouteState)
-    ),
-    "cache": _having("get", "put"),
-    "interceptors": expect("a list", lambda value: isinstance(value, list | tuple)),
-    "observers": check_observers,
-    "memory": _having("load", "append", "clear"),
-    "tools": expect("a list of functions and McpTools", lambda value: isinstance(value, list | tuple)),
-    "approve": expect("a function of context and call", lambda value: value is None or callable(value)),
-    "structured_output": _having("schema", "parse"),
-    "prices": expect(
-        "a dictionary of Price by route or model",
-        lambda value: (
-            value is None or (isinstance(value, Mapping) and all(type(p) is Price for p in value.values()))
-        ),
-    ),
-}
-
-
-class TramaiEngine:
+class TramaiEngine(Closing):
     """Makes services, and owns what their calls share. One engine serves all threads and loops."""
 
     _clock = staticmethod(time.monotonic)
@@ -99,14 +70,22 @@ class TramaiEngine:
     ) -> None:
         source = ProviderRegistry() if provider_or_registry is None else provider_or_registry
         cache = InMemoryResponseCache() if cache is _NEW_CACHE else cache
-        _, problems = sift({name: value for name, value in locals().items() if name in _CHECKS}, _CHECKS)
-        if not isinstance(source, ProviderRegistry) and not is_provider(source):
-            problems.append(
-                f"The first argument must be a provider or a ProviderRegistry, not {type(source)}. "
-                'A model is named by keyword, as in model="openai:gpt-6-luna".'
-            )
-        if problems:
-            raise mistakes("The TramaiEngine", problems)
+        check_arguments(
+            source,
+            model=model,
+            retry=retry,
+            circuit_breaker=circuit_breaker,
+            token_budget=token_budget,
+            cache=cache,
+            interceptors=interceptors,
+            observers=observers,
+            memory=memory,
+            tools=tools,
+            approve=approve,
+            structured_output=structured_output,
+            prices=prices,
+            shared_state=shared_state,
+        )
         policies = Policies(circuit_breaker, dict(prices or {}), shared_state or RouteState(), self._clock)
         self._runtime = Runtime(
             router=Router(source, model, policies),
@@ -176,12 +155,6 @@ class TramaiEngine:
                 await runtime.aclose()
             finally:
                 await in_thread(runtime.thread.stop)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     async def __aenter__(self) -> Self:
         return self

@@ -15,7 +15,7 @@ class Leave(Exception):
 
 
 class Gate:
-    """One call's view of one of its routes. `failure` is its latest there."""
+    """One call's view of one of its routes. `failure` is how its latest attempt there failed."""
 
     __slots__ = ("_call", "_later", "failure", "probing", "route")
 
@@ -32,18 +32,16 @@ class Gate:
             now = call.runtime.clock()
             if self.is_barred(now):
                 left = max((route.circuit.open_until or now) - now, 0.0)
-                raise Leave(
-                    CircuitOpenError(
-                        "The breaker is open.", retryable=True, retry_after=left, route=route.name
-                    )
-                )
+                message = "The breaker is open."
+                raise Leave(CircuitOpenError(message, retryable=True, retry_after=left, route=route.name))
             left = route.hold.until - now
             held = ProviderError(
                 "The server asked callers to wait.", retryable=True, retry_after=left, route=route.name
             )
             if self.is_held_too_long(now):
                 raise Leave(held)
-            if (wait := left if self.has_way_out(now) else route.hold.capped_until - now) > 0:
+            wait = left if self.has_way_out(now) else route.hold.capped_until - now
+            if wait > 0:
                 wait = delay(call.runtime.retry, 0, wait, call.runtime.random())
                 await asyncio.sleep(await self.before_deadline(wait, now, self.failure or held))
                 await route.health.refresh(call.event)

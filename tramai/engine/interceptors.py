@@ -28,9 +28,7 @@ class Interceptors:
         for each in self.all:
             if hasattr(each, "intercept_request"):
                 messages = await resolved(each.intercept_request(context, list(messages)))
-                if not isinstance(messages, list | tuple) or not all(
-                    isinstance(m, Message) for m in messages
-                ):
+                if not _are_messages(messages):
                     raise ConfigurationError(
                         f"{type(each).__name__}.intercept_request must return the messages."
                     )
@@ -48,6 +46,10 @@ class Interceptors:
             elif hasattr(each, "intercept_response"):
                 reply = _held_back(each, context, reply)
         return reply
+
+
+def _are_messages(value: object) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(each, Message) for each in value)
 
 
 async def _whole(interceptor: Any, context: CallContext, response: ModelResponse) -> ModelResponse:

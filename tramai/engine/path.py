@@ -1,6 +1,9 @@
 """One call, from its prompt to its value. Blocking, async and streamed calls all take this path.
 
-deadline > interceptors > memory > cache > repair loop > tool loop > routes > attempt > provider
+Each step is a module, and calls the next:
+
+    proxy > path (deadline, observers, interceptors) > conversation or caching > repair > tool_loop
+    > fallback (each route) > visit (gate, retries) > attempt (request, spend) > the provider
 """
 
 import asyncio

@@ -65,8 +65,8 @@ def _routes(
     runtime: Runtime, operation: Operation, settings: Settings, problems: list[str]
 ) -> tuple[Route, ...]:
     routes = runtime.router.resolve(settings, problems)
-    for route in routes if operation.returns.stream else ():
-        if not hasattr(route.host.provider, "stream"):
+    for route in routes:
+        if operation.returns.stream and not hasattr(route.host.provider, "stream"):
             problems.append(
                 f"The provider {route.host.name!r} cannot stream. Give it a `stream(request)` method."
             )

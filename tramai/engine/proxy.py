@@ -8,10 +8,11 @@ from typing import Any, TypeVar, Unpack, cast, get_origin
 from tramai.core.checks import mistakes
 from tramai.core.errors import ConfigurationError
 from tramai.engine import path
+from tramai.engine.blocking_stream import BlockingStream
 from tramai.engine.call import Call
 from tramai.engine.plan import NEEDS_MEMORY, Plan, make_plan, with_overrides
 from tramai.engine.runtime import Runtime
-from tramai.engine.stream import BlockingStream, Stream
+from tramai.engine.stream import Stream
 from tramai.service.definition import read_service
 from tramai.service.options import CURRENT, NO_OPTIONS, OptionKeywords, Options
 
@@ -50,11 +51,8 @@ class _Method:
         return self if proxy is None else MethodType(self, proxy)
 
     def __call__(self, proxy: _Proxy, /, *args: Any, **kwargs: Any) -> Any:
-        call, returns, thread = (
-            self.begin(proxy, args, kwargs),
-            self._plan.operation.returns,
-            self._runtime.thread,
-        )
+        call = self.begin(proxy, args, kwargs)
+        returns, thread = self._plan.operation.returns, self._runtime.thread
         if returns.stream:
             return BlockingStream(Stream(call), thread) if returns.blocking else Stream(call)
         return thread.run(path.run(call)) if returns.blocking else path.run(call)
@@ -83,9 +81,8 @@ class _Method:
         try:
             bound = self.__signature__.bind(proxy, *args, **kwargs)
         except TypeError as error:
-            raise TypeError(
-                f"{self._plan.operation.service}.{self._plan.operation.name}(): {error}"
-            ) from None
+            operation = self._plan.operation
+            raise TypeError(f"{operation.service}.{operation.name}(): {error}") from None
         bound.apply_defaults()
         return bound.arguments
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tramai.core.per_loop import PerLoop
+from tramai.core.provider import MAX_CONCURRENCY
 from tramai.resilience.breaker import CircuitBreaker
 from tramai.resilience.prices import Price, Tariff
 from tramai.resilience.state import RouteState
@@ -29,12 +30,13 @@ class Host:
         self.provider = provider
         self.vendor: str = getattr(provider, "name", name)
         kind = type(provider)
-        self.key = f"{name} {getattr(provider, 'endpoint', None) or f'{kind.__module__}.{kind.__qualname__}'}"
+        place = getattr(provider, "endpoint", None) or f"{kind.__module__}.{kind.__qualname__}"
+        self.key = f"{name} {place}"  # part of cache keys, and of the keys of shared state
         self.prepare = getattr(provider, "prepare", None)
         self.schema_mode = getattr(provider, "schema_mode", None)
         limits = getattr(provider, "requests_per_minute", None), getattr(provider, "tokens_per_minute", None)
         self.pace = policies.state._pace(self.key, *limits, policies.clock) if any(limits) else None
-        self._max_concurrency: int = getattr(provider, "max_concurrency", 1000)
+        self._max_concurrency: int = getattr(provider, "max_concurrency", MAX_CONCURRENCY)
         self._slots: PerLoop[asyncio.Semaphore] = PerLoop()
 
     def slots(self) -> asyncio.Semaphore:

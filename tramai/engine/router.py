@@ -20,10 +20,7 @@ _NAME_A_MODEL = 'Pass model="provider:model" to the engine, to @ai_service or to
 
 class Router:
     def __init__(
-        self,
-        source: Provider | ProviderRegistry,
-        model: str | Sequence[str] | None,
-        policies: Policies,
+        self, source: Provider | ProviderRegistry, model: str | Sequence[str] | None, policies: Policies
     ) -> None:
         self._model, self._policies = model, policies
         self._routes: LRUCache[tuple[str, str], Route] = LRUCache(_MAX_ROUTES)
@@ -53,8 +50,8 @@ class Router:
                 routes.append(self._route(self._only or self._host(provider), model))
             except ConfigurationError as error:
                 problems.append(str(error))
-        for name in () if self._only else settings.extra_body or ():
-            if name not in self._names:
+        for name in settings.extra_body or ():
+            if self._only is None and name not in self._names:
                 problems.append(
                     f"extra_body names the unknown provider {name!r}. {suggest(name, self._names)}"
                 )
@@ -100,10 +97,8 @@ class Router:
         if name not in self._names:
             raise ConfigurationError(f"There is no provider {name!r}. {suggest(name, self._names)}")
         if name not in self._hosts:
-            self._hosts.setdefault(
-                name,
-                Host(name, LocalProvider() if name == "local" else from_environment(name), self._policies),
-            )
+            provider = LocalProvider() if name == "local" else from_environment(name)
+            self._hosts.setdefault(name, Host(name, provider, self._policies))  # another thread may be first
         return self._hosts[name]
 
     def _route(self, host: Host, model: str) -> Route:

@@ -11,13 +11,13 @@ from tramai.core.errors import (
 )
 from tramai.core.messages import ModelRequest, ModelResponse
 from tramai.core.pool import Claim, Pool
-from tramai.core.tokens import request_tokens, text_tokens
+from tramai.core.tokens import DEFAULT_OUTPUT_TOKENS, request_tokens, text_tokens
 from tramai.core.usage import Usage
 from tramai.engine.call import Call
 from tramai.engine.route import Route
-from tramai.resilience.budget import DEFAULT_OUTPUT_TOKENS, tightest
+from tramai.resilience.budget import tightest
 
-_USUAL_OUTPUT_TOKENS = 1024
+_USUAL_OUTPUT_TOKENS = 1024  # what a rate limit expects of a reply with no `max_tokens`
 
 
 class Spend:

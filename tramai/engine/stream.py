@@ -4,14 +4,13 @@ import asyncio
 import contextlib
 import os
 from collections import deque
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from typing import Any, Self, TypeVar
 
 from tramai.core.errors import ConfigurationError, TramaiError
 from tramai.core.results import CallReport, StreamFailure
 from tramai.engine import path
 from tramai.engine.call import Call
-from tramai.engine.loop_thread import LoopThread
 from tramai.engine.sinks import SINKS
 
 T_co = TypeVar("T_co", covariant=True)
@@ -133,29 +132,3 @@ class Stream(AsyncIterator[T_co]):
 
 def _cut_short() -> TramaiError:
     return TramaiError("The stream was cancelled, or its engine closed, before the reply was complete.")
-
-
-class BlockingStream(Iterator[T_co]):
-    """A `Stream` that is read on the engine's loop."""
-
-    def __init__(self, stream: Stream[T_co], thread: LoopThread) -> None:
-        self._stream, self._thread = stream, thread
-
-    @property
-    def report(self) -> CallReport | None:
-        return self._stream.report
-
-    def __next__(self) -> T_co:
-        try:
-            return self._thread.run(self._stream.__anext__())
-        except StopAsyncIteration:
-            raise StopIteration from None
-
-    def close(self) -> None:
-        self._thread.run(self._stream.aclose())
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()

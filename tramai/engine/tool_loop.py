@@ -39,9 +39,8 @@ class ToolLoop:
                 )
             self._rounds += 1
             reply = _with_new_ids(reply, transcript.sent)
-            results = await Round(call, self._tools, self._finished, (repairs, reply.route)).run(
-                reply.tool_calls
-            )
+            asker = (repairs, reply.route)
+            results = await Round(call, self._tools, self._finished, asker).run(reply.tool_calls)
             transcript.add(reply, *results)
         return reply
 

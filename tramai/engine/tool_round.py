@@ -18,8 +18,16 @@ from tramai.service.options import applied
 from tramai.tools.definition import SideEffect, Tool, ToolContext
 from tramai.tools.running import Outcome, failure, run_tool
 
-# By tool and arguments: the outcome, and the askers (repair count and route) for whom it would run again.
-Finished = dict[tuple[str, str], tuple[Outcome, set[object]]]
+Asker = tuple[int, str | None]  # the count of repairs so far, and the route
+
+
+@dataclass(frozen=True, slots=True)
+class _Done:
+    outcome: Outcome
+    askers: set[Asker]  # for these it would run again; any other is given `outcome`
+
+
+Finished = dict[tuple[str, str], _Done]  # by tool and arguments
 
 
 @dataclass(slots=True)
@@ -45,7 +53,7 @@ class _Job:
 
 
 class Round:
-    def __init__(self, call: Call, tools: Mapping[str, Tool], finished: Finished, asker: object) -> None:
+    def __init__(self, call: Call, tools: Mapping[str, Tool], finished: Finished, asker: Asker) -> None:
         self._call, self._tools, self._finished, self._asker = call, tools, finished, asker
 
     async def run(self, requests: Sequence[ToolCall]) -> list[Message]:
@@ -55,8 +63,11 @@ class Round:
         try:
             with applied(call.options.inherited(call.deadline_at)):
                 for harmless, group in groupby(jobs, lambda job: job.is_harmless):
-                    for batch in [list(group)] if harmless else [[job] for job in group]:
-                        await self._run_together(batch)
+                    if harmless:
+                        await self._run_together(list(group))
+                    else:
+                        for job in group:
+                            await self._run_together([job])
             answers = [
                 Message(
                     "tool",
@@ -82,10 +93,10 @@ class Round:
         job = _Job(replace(request, name=tool.name), tool)
         earlier = self._finished.get(job.key)
         # A model that is corrected, or that takes over from another, may start its work again.
-        if earlier is not None and self._asker not in earlier[1]:
-            job.outcome, job.reused = earlier[0], True
+        if earlier is not None and self._asker not in earlier.askers:
+            job.outcome, job.reused = earlier.outcome, True
             if job.is_harmless:  # if it asks once more, it is polling
-                earlier[1].add(self._asker)
+                earlier.askers.add(self._asker)
             return job
         try:
             job.arguments = tool.read(request.arguments.strip() or "{}")
@@ -130,11 +141,12 @@ class Round:
             if task is None or task.cancelling():
                 job.outcome = Outcome("cancelled", "")  # for observers alone, as the call is ending
                 raise
-            job.outcome = Outcome("error", f"The tool failed with {type(error).__name__}.")  # its own doing
+            # Nobody cancelled the call, so the tool itself raised this.
+            job.outcome = Outcome("error", f"The tool failed with {type(error).__name__}.")
         finally:
             job.duration = call.runtime.clock() - started
         earlier = self._finished.get(job.key)
-        self._finished[job.key] = (job.outcome, {self._asker, *(earlier[1] if earlier else ())})
+        self._finished[job.key] = _Done(job.outcome, {self._asker, *(earlier.askers if earlier else ())})
 
     def _tell(self, jobs: list[_Job], texts: Mapping[str | None, str]) -> None:
         for job in jobs:

@@ -7,7 +7,7 @@ from tramai.core.messages import Message
 from tramai.engine.attempt import Attempt
 from tramai.engine.call import Call
 from tramai.engine.gate import Gate, Leave
-from tramai.resilience.retry import delay, retry_after
+from tramai.resilience.retry import delay, keep_trying
 
 
 class Visit:
@@ -26,7 +26,7 @@ class Visit:
                 return await self._try()
             except ProviderError as error:
                 first = error
-            return await retry_after(first, self._try, self._next_wait)
+            return await keep_trying(first, self._try, self._next_wait)
         except Leave as leave:
             return gate.failure or leave.reason
         except ProviderError as error:

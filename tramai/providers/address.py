@@ -79,19 +79,14 @@ class Address:
 
 def _parse(home: Vendor, base_url: str | None) -> SplitResult:
     source = home.url_variable if base_url is None else "base_url"
-    text = str(os.environ.get(source) or home.url if base_url is None else base_url).strip()
+    text = str((os.environ.get(source) or home.url) if base_url is None else base_url).strip()
     if not text and base_url is None:
         raise ConfigurationError(f"{home.name} needs an address. Set {source} to your resource's URL.")
     try:
         url = urlsplit(_ollama_url(text) if home is OLLAMA else text)
         host = (url.hostname or "").encode("idna")
-        if (
-            url.scheme in ("http", "https")
-            and host
-            and url.port != 0
-            and text.isprintable()
-            and " " not in text
-        ):
+        is_one_word = text.isprintable() and " " not in text
+        if url.scheme in ("http", "https") and host and url.port != 0 and is_one_word:
             return url
     except ValueError:
         pass

@@ -10,7 +10,7 @@ from typing import Any
 from tramai.core.checks import check_number
 from tramai.core.errors import ConfigurationError, ProviderError
 from tramai.core.messages import ModelRequest, ModelResponse
-from tramai.core.provider import SchemaMode
+from tramai.core.provider import MAX_CONCURRENCY, SchemaMode
 from tramai.providers.address import Address
 from tramai.providers.catalog import ANTHROPIC, AZURE, Vendor
 from tramai.providers.failures import from_status
@@ -19,7 +19,6 @@ from tramai.providers.http.transport import MAX_BODY, MAX_ERROR_BODY, Incoming, 
 from tramai.providers.reading import StreamReading, read_body
 from tramai.providers.wire import FORMATS
 
-MAX_CONCURRENCY = 1000
 _MAX_MESSAGE = 1000
 _DRAIN_SECONDS = 0.1
 
@@ -32,17 +31,18 @@ class HttpProvider:
     def __init__(
         self,
         home: Vendor,
+        *,
         api_key: str | None = None,
         base_url: str | None = None,
         client: Any = None,
-        max_concurrency: int = MAX_CONCURRENCY,
         api: str | None = None,
-        per_minute: tuple[int | None, int | None] = (None, None),
+        max_concurrency: int = MAX_CONCURRENCY,
+        requests_per_minute: int | None = None,
+        tokens_per_minute: int | None = None,
     ) -> None:
-        self.requests_per_minute, self.tokens_per_minute = per_minute
         check_number("max_concurrency", max_concurrency, whole=True)
-        check_number("requests_per_minute", self.requests_per_minute, whole=True, optional=True)
-        check_number("tokens_per_minute", self.tokens_per_minute, whole=True, optional=True)
+        check_number("requests_per_minute", requests_per_minute, whole=True, optional=True)
+        check_number("tokens_per_minute", tokens_per_minute, whole=True, optional=True)
         self._client = client
         self._package = "httpx"
         signed_in = False
@@ -63,6 +63,7 @@ class HttpProvider:
         self.name = self._vendor.name
         self.endpoint = self._address.endpoint
         self.max_concurrency = max_concurrency
+        self.requests_per_minute, self.tokens_per_minute = requests_per_minute, tokens_per_minute
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name} at {self.endpoint}>"

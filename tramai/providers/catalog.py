@@ -6,6 +6,7 @@ from urllib.parse import SplitResult
 from tramai.core.provider import SchemaMode
 
 _NEVER = r"(?!)"
+_ALWAYS = r""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -50,7 +51,7 @@ OPENAI = Vendor(
     schema=SchemaMode("openai"),
     schema_with_tools=True,
     models_without_schema=r"ft:|gpt-3\.5|gpt-4(-|$)|gpt-4o-2024-05-13",
-    models_with_completion_tokens="",
+    models_with_completion_tokens=_ALWAYS,
     call_ids=r".{1,40}",
     document_urls=False,
 )
@@ -64,7 +65,7 @@ AZURE = replace(
     key_variables=("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN"),
     header_variables=(),
     api="chat",
-    models_with_completion_tokens=r"(?i)(?!.*stral)",
+    models_with_completion_tokens=r"(?i)(?!.*stral)",  # all but Mistral, Codestral and their kin
 )
 GEMINI = Vendor(
     name="gemini",

@@ -3,8 +3,9 @@
 from typing import Literal
 
 from tramai.core.errors import ConfigurationError
-from tramai.providers.base import MAX_CONCURRENCY, HttpProvider
-from tramai.providers.catalog import ANTHROPIC, OLLAMA, OPENAI
+from tramai.core.provider import MAX_CONCURRENCY
+from tramai.providers.base import HttpProvider
+from tramai.providers.catalog import ANTHROPIC, OLLAMA, OPENAI, Vendor
 
 
 class OpenAIProvider(HttpProvider):
@@ -29,60 +30,53 @@ class OpenAIProvider(HttpProvider):
             raise ConfigurationError(f'api must be "responses" or "chat", not {api!r}.')
         super().__init__(
             OPENAI,
-            api_key,
-            base_url,
-            client,
-            max_concurrency,
-            api,
-            per_minute=(requests_per_minute, tokens_per_minute),
+            api_key=api_key,
+            base_url=base_url,
+            api=api,
+            client=client,
+            max_concurrency=max_concurrency,
+            requests_per_minute=requests_per_minute,
+            tokens_per_minute=tokens_per_minute,
         )
 
 
-class AnthropicProvider(HttpProvider):
+class _OneApiProvider(HttpProvider):
+    """For a vendor with no choice of `api`."""
+
+    _home: Vendor
+
+    def __init__(
+        self,
+        *,
+        api_key: str | None = None,
+        base_url: str | None = None,
+        client: object = None,
+        max_concurrency: int = MAX_CONCURRENCY,
+        requests_per_minute: int | None = None,
+        tokens_per_minute: int | None = None,
+    ) -> None:
+        super().__init__(
+            self._home,
+            api_key=api_key,
+            base_url=base_url,
+            client=client,
+            max_concurrency=max_concurrency,
+            requests_per_minute=requests_per_minute,
+            tokens_per_minute=tokens_per_minute,
+        )
+
+
+class AnthropicProvider(_OneApiProvider):
     """Anthropic, or any server that speaks its Messages format.
 
     `client` is an `httpx.AsyncClient` or an async client of the `anthropic` package (Bedrock and Vertex
     too), and stays yours to close. `temperature` is not sent, because the API rejects it.
     """
 
-    def __init__(
-        self,
-        *,
-        api_key: str | None = None,
-        base_url: str | None = None,
-        client: object = None,
-        max_concurrency: int = MAX_CONCURRENCY,
-        requests_per_minute: int | None = None,
-        tokens_per_minute: int | None = None,
-    ) -> None:
-        super().__init__(
-            ANTHROPIC,
-            api_key,
-            base_url,
-            client,
-            max_concurrency,
-            per_minute=(requests_per_minute, tokens_per_minute),
-        )
+    _home = ANTHROPIC
 
 
-class OllamaProvider(HttpProvider):
+class OllamaProvider(_OneApiProvider):
     """An Ollama server: at `base_url`, else at `OLLAMA_HOST`, else on this machine."""
 
-    def __init__(
-        self,
-        *,
-        api_key: str | None = None,
-        base_url: str | None = None,
-        client: object = None,
-        max_concurrency: int = MAX_CONCURRENCY,
-        requests_per_minute: int | None = None,
-        tokens_per_minute: int | None = None,
-    ) -> None:
-        super().__init__(
-            OLLAMA,
-            api_key,
-            base_url,
-            client,
-            max_concurrency,
-            per_minute=(requests_per_minute, tokens_per_minute),
-        )
+    _home = OLLAMA

@@ -62,7 +62,7 @@ class StreamReading:
         pieces, assembler = [], self.assembler
         try:
             for event in events:
-                pieces.append("" + assembler.feed(event))
+                pieces.append("" + assembler.feed(event))  # a piece that is no str raises here
                 if assembler.ended:
                     break
         except ProviderError as error:

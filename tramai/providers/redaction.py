@@ -1,14 +1,10 @@
 """Keeps credentials that a server echoes out of errors and replies."""
 
-import json
-import re
 from collections.abc import Iterable, Mapping
-from urllib.parse import quote
 
-_MASK = "[redacted]"
+from tramai.core.masking import MASK, masked
+
 _CREDENTIAL_HEADERS = ("authorization", "api-key", "x-api-key", "x-amz-security-token")
-# An SDK may fetch a token for one request and never let us see it, so these are known by their form.
-_SIGN_IN_TOKEN = re.compile(r"\beyJ[\w.-]{32,}")
 # A shorter key is a placeholder such as "test" or "not-needed", which an honest reply may contain.
 _REALISTIC_LENGTH = 16
 # A reply keeps this much of a key, so that a stream need not hold back every word that ends in "s".
@@ -26,17 +22,12 @@ class Secrets:
         return Secrets([*self._values, *found, *more])
 
     def hide_in_error(self, text: str) -> str:
-        for value in self._values:
-            escaped = json.dumps(value)[1:-1]
-            forms = (value, escaped, escaped.replace("/", r"\/"), quote(value), quote(value, safe=""))
-            pattern = "|".join(map(re.escape, forms))
-            text = re.sub(pattern if len(value) >= 8 else rf"(?<![\w.])(?:{pattern})(?!\w)", _MASK, text)
-        return _SIGN_IN_TOKEN.sub(_MASK, text)
+        return masked(text, self._values)
 
     def hide_in_reply(self, text: str) -> str:
         for value in self.realistic:
             if value in text:
-                text = text.replace(value, value[:_SHOWN] + _MASK)
+                text = text.replace(value, value[:_SHOWN] + MASK)
         return text
 
 

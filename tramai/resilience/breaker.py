@@ -69,7 +69,8 @@ class Circuit:
             return False
         with STATE_LOCK:
             self._failures += 1
-            opens = self._failures >= self._policy.failure_threshold if self.open_until is None else probe
+            is_closed = self.open_until is None
+            opens = (self._failures >= self._policy.failure_threshold) if is_closed else probe
             if opens:
                 self.open_until = now + self._policy.open_duration
             return opens

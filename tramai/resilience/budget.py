@@ -4,9 +4,6 @@ from dataclasses import dataclass
 
 from tramai.core.checks import check_number
 
-# Stands in for `max_tokens` where a limit needs a number and the caller gave none.
-DEFAULT_OUTPUT_TOKENS = 4096
-
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TokenBudget:

@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections import OrderedDict
 from collections.abc import Callable
+from typing import NamedTuple
 
 from tramai.core.line import Line
 from tramai.core.threads import STATE_LOCK, wake
@@ -12,12 +13,17 @@ from tramai.resilience.health import Tell
 MINUTE = 60.0
 
 
+class _Sent(NamedTuple):
+    at: float
+    tokens: int
+
+
 class Pace:
     """No 60 seconds hold more than the limits. A subclass can count with other processes."""
 
     def __init__(self, requests: int | None, tokens: int | None, clock: Callable[[], float]) -> None:
         self._requests, self._tokens, self._clock = requests, tokens, clock
-        self._recent: OrderedDict[object, tuple[float, int]] = OrderedDict()  # by ticket: time, tokens
+        self._recent: OrderedDict[str, _Sent] = OrderedDict()  # by ticket, oldest first
         self._recent_tokens = 0
         self._line = Line()
         self._freed: asyncio.Future[None] | None = None
@@ -41,24 +47,24 @@ class Pace:
     def _recount(self, ticket: str, tokens: int | None) -> None:
         with STATE_LOCK:
             if (entry := self._recent.get(ticket)) is not None:
-                self._recent_tokens += (tokens or 0) - entry[1]
+                self._recent_tokens += (tokens or 0) - entry.tokens
                 if tokens is None:
                     del self._recent[ticket]
                 else:
-                    self._recent[ticket] = (entry[0], tokens)
+                    self._recent[ticket] = _Sent(entry.at, tokens)
 
     async def _enter(self, ticket: str, tokens: int, tell: Tell) -> float:
         """Count the request and give 0, or give the seconds until it is worth asking again."""
         with STATE_LOCK:
             now, recent = self._clock(), self._recent
-            while recent and (oldest := next(iter(recent.values())))[0] + MINUTE <= now:
-                self._recent_tokens -= recent.popitem(last=False)[1][1]
+            while recent and (oldest := next(iter(recent.values()))).at + MINUTE <= now:
+                recent.popitem(last=False)
+                self._recent_tokens -= oldest.tokens
             # A request above the whole limit goes alone, since it would otherwise never go.
-            too_many_tokens = self._recent_tokens and self._recent_tokens + tokens > (
-                self._tokens or math.inf
-            )
+            room = (self._tokens or math.inf) - self._recent_tokens
+            too_many_tokens = self._recent_tokens > 0 and tokens > room
             if recent and (too_many_tokens or len(recent) >= (self._requests or math.inf)):
-                return oldest[0] + MINUTE - now
-            recent[ticket] = (now, tokens)
+                return oldest.at + MINUTE - now
+            recent[ticket] = _Sent(now, tokens)
             self._recent_tokens += tokens
             return 0.0

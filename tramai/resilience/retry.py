@@ -9,6 +9,8 @@ from tramai.core.errors import ConfigurationError, ProviderError
 
 T = TypeVar("T")
 
+_MOST_DOUBLINGS = 64  # far past any cap, and short of an overflow
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RetryPolicy:
@@ -32,11 +34,11 @@ class RetryPolicy:
 
 def delay(policy: RetryPolicy, retries_made: int, hint: float | None, random: float) -> float:
     """The wait before the next attempt. `random` is between 0 and 1."""
-    wait = policy.initial_delay * 2.0 ** min(retries_made, 64) if hint is None else hint
+    wait = policy.initial_delay * 2.0 ** min(retries_made, _MOST_DOUBLINGS) if hint is None else hint
     return min(wait, policy.max_retry_after) * (1 + policy.jitter_ratio * random)
 
 
-async def retry_after(
+async def keep_trying(
     first: ProviderError,
     attempt: Callable[[], Awaitable[T]],
     next_wait: Callable[[BaseException, int], Awaitable[float | None]],
@@ -55,11 +57,11 @@ async def retry_after(
         wait = None if error is None else await next_wait(error, state.attempt_number - 1)
         return wait is not None
 
-    known = [first]
+    untold = [first]
 
     async def once() -> T:
-        if known:
-            raise known.pop()
+        if untold:  # tenacity takes the failure that has already happened for its first attempt
+            raise untold.pop()
         return await attempt()
 
     return await AsyncRetrying(retry=goes_on, wait=lambda _: wait or 0.0)(once)

@@ -4,9 +4,9 @@ import math
 import os
 import time
 from collections.abc import Callable
-from typing import Self
 
 from tramai.core.checks import check_number
+from tramai.core.closing import Closing
 from tramai.storage.sqlite import Database
 
 _ROW_BYTES = 100  # what a row and its index entries take, apart from the key and the value
@@ -29,12 +29,13 @@ _NEXT_USE = "(SELECT coalesce(max(used), 0) + 1 FROM tramai_cache)"
 _EVICT = """DELETE FROM tramai_cache WHERE rowid = coalesce(
     (SELECT rowid FROM tramai_cache WHERE expires <= ? LIMIT 1),
     (SELECT rowid FROM tramai_cache ORDER BY used LIMIT 1))"""
+# Each put drops a few expired rows, so that they go even while there is room.
 _SWEEP = (
     "DELETE FROM tramai_cache WHERE rowid IN (SELECT rowid FROM tramai_cache WHERE expires <= ? LIMIT 16)"
 )
 
 
-class SqliteResponseCache:
+class SqliteResponseCache(Closing):
     """Keeps up to `max_bytes` of replies. Expired ones go first, then those that were used longest ago."""
 
     def __init__(
@@ -78,9 +79,3 @@ class SqliteResponseCache:
 
     def close(self) -> None:
         self._database.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()

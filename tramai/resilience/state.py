@@ -8,7 +8,10 @@ from tramai.resilience.pace import Pace
 
 
 class RouteState:
-    """Keeps it in this engine. `key` names the same route, or provider, in every process."""
+    """Keeps the state in one engine, unless a subclass shares it.
+
+    `key` names the same route, or provider, in every process.
+    """
 
     def _health(self, key: str, policy: CircuitBreaker | None, clock: Callable[[], float]) -> Health:
         return Health(policy, clock)

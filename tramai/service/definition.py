@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, get_origin
 
-from tramai.core.checks import suggest
+from tramai.core.checks import sift, suggest
 from tramai.core.errors import ConfigurationError
 from tramai.core.hints import local_names, type_hints
 from tramai.core.memory import is_conversation_id
@@ -13,7 +13,7 @@ from tramai.service.decorators import OperationNote, ServiceNote, operation_note
 from tramai.service.generics import filled, type_arguments
 from tramai.service.prompt import Prompt
 from tramai.service.returns import Returns, read_returns
-from tramai.service.settings import SETTING_CHECKS, Settings, sift
+from tramai.service.settings import SETTING_CHECKS, Settings
 from tramai.service.template import Template
 
 
@@ -76,8 +76,8 @@ def _members(service: type) -> Iterator[tuple[str, Any, type]]:
             continue
         for name, member in vars(owner).items():
             is_method = hasattr(type(member), "__get__") or operation_note(member) is not None
-            is_pythons = name.startswith("__") and name != "__call__"
-            if is_method and not is_pythons and name not in seen:
+            is_special = name.startswith("__") and name != "__call__"
+            if is_method and not is_special and name not in seen:
                 seen.add(name)
                 yield name, member, owner
 
@@ -131,15 +131,13 @@ def _signature(
         signature = signature.replace(parameters=parameters)
         if "return" not in hints:
             raise ConfigurationError("It has no return type. Add one, such as `-> str`.")
-        hints["return"] = filled(hints["return"], types)
+        returned = filled(hints["return"], types)
         is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
-        returns = read_returns(hints["return"], is_async=is_async)
+        returns = read_returns(returned, is_async=is_async)
     except ConfigurationError as error:
         problems.append(str(error))
         return signature, Returns(str, blocking=True)
-    return signature.replace(
-        return_annotation=None if hints["return"] is type(None) else hints["return"]
-    ), returns
+    return signature.replace(return_annotation=None if returned is type(None) else returned), returns
 
 
 def _template(source: object, problems: list[str]) -> Template:

@@ -7,10 +7,11 @@ from contextvars import ContextVar, Token
 from dataclasses import dataclass, field
 from typing import Any, Unpack
 
+from tramai.core.checks import expect, sift
 from tramai.core.errors import ConfigurationError
 from tramai.core.plugins import Observer
 from tramai.core.pool import Pool
-from tramai.service.settings import SETTING_CHECKS, SettingKeywords, expect, optional_text, sift
+from tramai.service.settings import SETTING_CHECKS, SettingKeywords, optional_text
 
 
 class OptionKeywords(SettingKeywords, total=False):
@@ -72,8 +73,10 @@ class Options:
         return self.values.get("namespace")
 
     def under(self, inner: "Options") -> "Options":
-        if inner is NO_OPTIONS or self is NO_OPTIONS:
-            return self if inner is NO_OPTIONS else inner
+        if inner is NO_OPTIONS:
+            return self
+        if self is NO_OPTIONS:
+            return inner
         return Options(
             {**self.values, **inner.values},
             tuple(sorted({*self.allowances, *inner.allowances}, key=lambda pool: pool._order)),
@@ -102,7 +105,7 @@ def applied(options: Options) -> Iterator[None]:
 
 
 class _Block:
-    """No `contextmanager`: that is a decorator too, and over an `async def` it would apply nothing."""
+    """A `contextmanager` would also pass for a decorator, and do nothing above an `async def`."""
 
     def __init__(self, options: Options) -> None:
         self._options = options

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypedDict
 
-from tramai.core.checks import number_problem, suggest
+from tramai.core.checks import Check, expect, number_problem
 
 
 class SettingKeywords(TypedDict, total=False):
@@ -41,13 +41,6 @@ class Settings:
     max_tool_rounds: int = 5
 
 
-Check = Callable[[str, Any], str | None]
-
-
-def expect(wanted: str, accepts: Callable[[Any], bool]) -> Check:
-    return lambda name, value: None if accepts(value) else f"{name} must be {wanted}, not {value!r}."
-
-
 def is_models(value: object) -> bool:
     names = value if isinstance(value, list | tuple) else [value]
     return bool(names) and all(isinstance(name, str) and name.strip() for name in names)
@@ -78,16 +71,3 @@ SETTING_CHECKS: Mapping[str, Check] = {
     "tools": expect("a list of functions or tool names", lambda value: isinstance(value, list | tuple)),
     "max_tool_rounds": _count,
 }
-
-
-def sift(given: Mapping[str, Any], checks: Mapping[str, Check]) -> tuple[dict[str, Any], list[str]]:
-    """The keywords that are right, and a sentence on each that is not."""
-    right, problems = {}, []
-    for name, value in given.items():
-        if name not in checks:
-            problems.append(f"There is no setting {name!r}. {suggest(name, checks)}")
-        elif problem := checks[name](name, value):
-            problems.append(problem)
-        else:
-            right[name] = value
-    return right, problems

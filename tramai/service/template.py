@@ -43,7 +43,7 @@ class Template:
             return self._source
         try:
             return self._compiled.render(values)
-        except _template_error() as error:
+        except _template_error() as error:  # looked up only on a failure
             raise ConfigurationError(f"The prompt template failed: {error}") from None
 
 

@@ -1,1 +1,1 @@
-"""What the stores that keep data in files have in common."""
+"""What the stores that keep data in SQLite or Redis have in common."""

@@ -3,7 +3,6 @@
 import asyncio
 import functools
 import hashlib
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +10,7 @@ from urllib.parse import urlsplit
 
 from tramai.core.errors import ConfigurationError, StoreError
 from tramai.core.extras import require
+from tramai.core.masking import masked
 from tramai.core.per_loop import PerLoop
 from tramai.core.threads import STATE_LOCK, call_plugin
 
@@ -87,9 +87,7 @@ class Server:
             await lanes.aclose()
 
     def error(self, cause: object) -> StoreError:
-        text = str(cause).rstrip(". ")
-        for password in _passwords(self._client):
-            text = re.sub(rf"(?<!\w){re.escape(password)}(?!\w)", "[redacted]", text)
+        text = masked(str(cause).rstrip(". "), _passwords(self._client))
         return StoreError(f"Cannot use the {self._purpose} in Redis: {text}.")
 
     async def _run(self, command: Sequence[Argument], if_no_script: Sequence[Argument] = ()) -> Any:
@@ -104,7 +102,7 @@ class Server:
                 try:
                     return await send(*command)
                 except NoScriptError:
-                    return await send(*if_no_script or command)
+                    return await send(*(if_no_script or command))
         except (RedisError, RedisClusterException, OSError) as error:
             cause = f"{type(error).__name__}: {error}"
         except RuntimeError as error:

@@ -14,7 +14,9 @@ from tramai.storage.link import Link
 if TYPE_CHECKING:
     from sqlite3 import Connection
 
-_SMALLEST_FILE = 512
+_SMALLEST_FILE = 512  # bytes: one page of the least size
+_CHECKPOINT_POLL = 0.02
+_WAL_POLL = 0.005
 _DAMAGED = "Restore it from a backup, move it away, or choose another path."
 _BUSY = "Another connection keeps it locked. End that one's transaction, or try again."
 _FIXES = {
@@ -76,7 +78,7 @@ class Database:
                     connection.execute(f"PRAGMA busy_timeout = {int(self._busy_timeout * 1000)}")
             if not busy or time.monotonic() > give_up:
                 return not busy
-            time.sleep(0.02)
+            time.sleep(_CHECKPOINT_POLL)
 
     def close(self) -> None:
         self._closed = True
@@ -175,7 +177,7 @@ class Database:
             except sqlite3.OperationalError as error:  # this switch does not honour the busy timeout
                 if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > give_up:
                     raise
-                time.sleep(0.005)
+                time.sleep(_WAL_POLL)
 
     def _error(self, cause: object, fix: str) -> StoreError:
         return StoreError(f"Cannot use the {self._format} in {self.path}: {cause}. {fix}")

@@ -2,6 +2,9 @@
 
 from tramai.providers.http.transport import MAX_BODY, too_large
 
+_DATA_FIELD = (b"data:", b"\xef\xbb\xbfdata:")  # a stream may open with a byte order mark
+_LINE_OVERHEAD = 64  # bytes that holding a line costs, beside its text
+
 
 class EventParser:
     """Works on bytes, so that U+2028 ends no line and a character may span two reads."""
@@ -39,9 +42,9 @@ class EventParser:
                     events.append(b'{"error":%s}' % event if self._is_error else event)
                 data.clear()
                 size, self._is_error = 0, False
-            elif line.startswith((b"data:", b"\xef\xbb\xbfdata:")):
+            elif line.startswith(_DATA_FIELD):
                 data.append(line.partition(b":")[2])
-                size += len(line) + 64  # what a line costs to hold
+                size += len(line) + _LINE_OVERHEAD
             elif line in (b"event: error", b"event:error"):
                 self._is_error = True
         self._size = size

@@ -16,6 +16,7 @@ MAX_BODY = 32 << 20  # also of one event
 MAX_STREAM = 128 << 20
 MAX_ERROR_BODY = 1 << 20
 _INFLATE_STEP = 1 << 16
+_GZIP_OR_ZLIB = zlib.MAX_WBITS | 32  # told apart by the header
 
 
 class Incoming:
@@ -106,7 +107,7 @@ async def _chunks(response: Any) -> AsyncGenerator[bytes]:
         yield response.content
         return
     encoding = next((v.lower() for k, v in response.headers.raw if k.lower() == b"content-encoding"), b"")
-    inflater = None if encoding in (b"", b"identity") else zlib.decompressobj(zlib.MAX_WBITS | 32)
+    inflater = None if encoding in (b"", b"identity") else zlib.decompressobj(_GZIP_OR_ZLIB)
     reads = aiter(response.stream)
     try:
         async for chunk in reads:

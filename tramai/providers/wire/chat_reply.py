@@ -39,7 +39,7 @@ def read(payload: Any) -> ModelResponse:
     if reason in _BROKEN_OFF:
         raise ProviderError(f"The server broke off the reply ({reason}).", retryable=True, usage=usage)
     finish = _FINISHES.get(reason)
-    message = choice.get("message") or {} if finish else choice["message"]
+    message = (choice.get("message") or {}) if finish else choice["message"]
     if not (finish or message.keys() & {"role", "content", "tool_calls", "refusal"}):
         raise ValueError("not a message")
 

@@ -61,9 +61,8 @@ def _messages(request: ModelRequest, vendor: Vendor) -> list[Json]:
             sent.append(
                 {"role": "tool", "tool_call_id": ids.of_result(message), "content": result_text(message)}
             )
-        elif (
-            message.role == "system" and sent and sent[-1]["role"] == "system"
-        ):  # Some templates take only one.
+        elif message.role == "system" and sent and sent[-1]["role"] == "system":
+            # Some chat templates take only one system message.
             sent[-1]["content"] += f"\n\n{message.content}"
         elif message.attachments:
             text = [{"type": "text", "text": message.content}] if message.content else []

@@ -13,6 +13,8 @@ from tramai.providers.catalog import Vendor
 
 Json = dict[str, Any]
 
+_ABSURD_COUNT = 1e15
+
 
 class Assembler(Protocol):
     """Builds a response from the events of one stream."""
@@ -42,7 +44,7 @@ class Format:
 def count(source: Any, name: str) -> int:
     """A token count, or 0 where it is missing or junk: a bad count should not cost the answer."""
     value = source.get(name) if isinstance(source, dict) else None
-    return int(value) if isinstance(value, (int, float)) and 0 <= value < 1e15 else 0
+    return int(value) if isinstance(value, (int, float)) and 0 <= value < _ABSURD_COUNT else 0
 
 
 def openai_usage(usage: Any, input_name: str, output_name: str) -> Usage | None:

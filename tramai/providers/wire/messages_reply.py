@@ -68,9 +68,10 @@ class MessagesAssembler:
         if kind == "content_block_delta":
             delta = event["delta"]
             if names := _DELTAS.get(delta["type"]):
-                piece: str = delta[names[0]] or ""
-                self._pieces[event["index"]].setdefault(names[1], []).append(piece)
-                if names[1] == "text":
+                source, target = names
+                piece: str = delta[source] or ""
+                self._pieces[event["index"]].setdefault(target, []).append(piece)
+                if target == "text":
                     return piece
             elif delta["type"] == "compaction_delta":  # It holds whole values, not pieces.
                 self._blocks[-1][0].update(delta, type="compaction")
@@ -110,7 +111,7 @@ class MessagesAssembler:
     def _start(self, index: int, block: Json) -> str:
         self._pieces[index] = {}
         self._blocks.append((block, self._pieces[index]))
-        return block.get("text") or "" if block["type"] == "text" else ""
+        return (block.get("text") or "") if block["type"] == "text" else ""
 
     def _update(self, message: Json, usage: Any) -> None:
         """Counts are cumulative, and one that is left out keeps its value."""

@@ -6,12 +6,10 @@ from pydantic_core import from_json
 
 from tramai.core.attachments import Attachment, Image
 from tramai.core.messages import Message, ModelRequest, ToolCall
+from tramai.core.tokens import DEFAULT_OUTPUT_TOKENS
 from tramai.providers.catalog import Vendor
 from tramai.providers.wire.common import Json
 from tramai.providers.wire.history import CallIds, arguments_text, base64_of, is_text, replay, text_of
-
-# The API demands a limit. This is the one that a token budget assumes where none is set.
-_DEFAULT_MAX_TOKENS = 4096
 
 
 def write(request: ModelRequest, vendor: Vendor) -> Json:
@@ -29,7 +27,8 @@ def write(request: ModelRequest, vendor: Vendor) -> Json:
             else:
                 turns.append({"role": role, "content": blocks})
 
-    limit = _DEFAULT_MAX_TOKENS if request.max_tokens is None else request.max_tokens
+    # The API demands a limit.
+    limit = DEFAULT_OUTPUT_TOKENS if request.max_tokens is None else request.max_tokens
     body: Json = {"model": request.model, "max_tokens": limit, "messages": turns}
     if any(system):
         body["system"] = "\n\n".join(system)

@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 from urllib.parse import unquote, urlsplit
 
 from tramai.core.errors import ConfigurationError
+from tramai.core.masking import masked
 
 _HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII), re.compile(r"(?:[!-~](?:[ -~]*[!-~])?)?")
 _VARIABLE = re.compile(r"[^=\0]+"), re.compile(r"[^\0]*")
 _SCRIPT = re.compile(r"[\w@./\\][\w@./\\ -]*")
+_SHORTEST_SECRET = 6  # a value such as "1" or "true" is a setting
 
 
 class Target:
@@ -35,15 +37,12 @@ class Target:
         else:
             self.place, in_url = _address(url)
             secrets += in_url
-        self._secrets = sorted(set(secrets) - {""}, key=len, reverse=True)
+        self._secrets = [value for value in secrets if len(value) >= _SHORTEST_SECRET]
         self.label = f"The MCP server {name!r} ({self.place})"
 
     def hide(self, text: str) -> str:
-        """For text that a server or a library wrote. A value as short as "1" or "true" is no secret."""
-        for value in self._secrets:
-            if len(value) > 5:
-                text = text.replace(value, "[redacted]")
-        return text
+        """For text that a server or a library wrote."""
+        return masked(text, self._secrets)
 
 
 def _pairs(
