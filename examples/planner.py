@@ -1,11 +1,11 @@
-"""Announce an event, with no flow of your own. From the fourth run on, a plan that scored well is reused."""
+"""Announce an event, with no flow of your own. Run it again, and the plan is refined or reused."""
 
 import argparse
 import sys
 
-from tramai import TramaiEngine, TramaiError
+from tramai import TramaiEngine, TramaiError, call_options
 from tramai.flow import FlowRunner
-from tramai.planner import Planner, PlanTask, SqlitePlanStore
+from tramai.planner import Planner, PlanTask, SqlitePlanStore, ThresholdStrategy
 
 TASK = PlanTask(
     requirements="Write a one-sentence announcement of the event.",
@@ -15,6 +15,8 @@ TASK = PlanTask(
         "where": "It is at the town library.",
     },
 )
+# Lower than the defaults, so that a small model's second run can already reuse a plan.
+STRATEGY = ThresholdStrategy(refine_at=3, reuse_at=6, min_runs=1)
 
 
 def main() -> None:
@@ -24,13 +26,17 @@ def main() -> None:
     arguments = parser.parse_args()
 
     with TramaiEngine(model=arguments.model) as engine, SqlitePlanStore(arguments.plans) as store:
-        planner = Planner(FlowRunner(engine), store=store, max_nodes=4)
-        outcome = engine.run_blocking(planner.run(TASK))
+        planner = Planner(FlowRunner(engine), store=store, strategy=STRATEGY, max_nodes=4)
+        # A small model's checks vary from one sample to the next, and may reject a good result.
+        with call_options(temperature=0 if arguments.model.startswith("local") else None):
+            outcome = engine.run_blocking(planner.run(TASK))
 
     print("Plan:")
     for node in outcome.plan.nodes:
         print(f"  {node.id} ({', '.join(node.inputs)}): {node.instruction}\n    Check: {node.criteria}")
     print(f"Result: {outcome.value}\nScore: {outcome.score:.1f} of 10\nOrigin: {outcome.origin}")
+    if arguments.model == "local":
+        print("This model is too small to judge, so do not trust its score. Try --model.", file=sys.stderr)
 
 
 if __name__ == "__main__":
