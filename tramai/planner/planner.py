@@ -4,12 +4,11 @@ import uuid
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Protocol, get_args
 
-from tramai.core.checks import mistakes, suggest
-from tramai.core.errors import (
-    ConfigurationError,
-)
+from tramai.core.checks import broken, mistakes, suggest
+from tramai.core.errors import ConfigurationError
 from tramai.core.memory import scoped
 from tramai.core.threads import call_plugin, resolved
+from tramai.core.usage import total_cost
 from tramai.flow import lifecycle
 from tramai.flow.results import Completed, Failed, RunBusyError, RunError, RunResult
 from tramai.flow.values import Codec
@@ -52,30 +51,23 @@ class Planner:
         max_nodes: int = 8,
         retries: int = 2,
     ) -> None:
+        is_store = isinstance(store, PlanStore | None)
+        is_strategy = hasattr(strategy, "advise") and not isinstance(strategy, type)
+        is_by_role = isinstance(models, Mapping | None)
         rules = {
             "The first argument must be a runner, as in FlowRunner(engine).": not hasattr(runner, "resume"),
-            'store must be a plan store, such as SqlitePlanStore("plans.db").': not isinstance(
-                store, PlanStore | None
-            ),
-            "strategy must be an object with advise(history), as in ThresholdStrategy().": isinstance(
-                strategy, type
-            )
-            or not hasattr(strategy, "advise"),
-            'models must be a dictionary by role, as in {"plan": "smart"}.': not isinstance(
-                models, Mapping | None
-            ),
+            'store must be a plan store, such as SqlitePlanStore("plans.db").': not is_store,
+            "strategy must be an object with advise(history), as in ThresholdStrategy().": not is_strategy,
+            'models must be a dictionary by role, as in {"plan": "smart"}.': not is_by_role,
             "score must be a function of the task and its result.": score is not None and not callable(score),
             f"language must be one of {', '.join(LANGUAGES)}.": language not in LANGUAGES,
-            f"max_nodes must be 1 to {MOST_NODES}.": not isinstance(max_nodes, int)
-            or not 0 < max_nodes <= MOST_NODES,
-            f"retries must be 0 to {MOST_RETRIES}.": not isinstance(retries, int)
-            or not 0 <= retries <= MOST_RETRIES,
+            f"max_nodes must be 1 to {MOST_NODES}.": not _is_within(max_nodes, 1, MOST_NODES),
+            f"retries must be 0 to {MOST_RETRIES}.": not _is_within(retries, 0, MOST_RETRIES),
         }
         for role, model in models.items() if isinstance(models, Mapping) else ():
             rules[f"There is no role {role!r}. {suggest(str(role), ROLES)}"] = role not in ROLES
             rules[f"The model for {role!r} must be a name or a list of names."] = not is_models(model)
-        problems = [problem for problem, broken in rules.items() if broken]
-        if problems:
+        if problems := broken(rules):
             raise mistakes("The Planner", problems)
         self._runner, self._store, self._strategy = runner, store or InMemoryPlanStore(), strategy
         self._scorer, self._max_nodes, self._retries = score, max_nodes, retries
@@ -108,7 +100,6 @@ class Planner:
                 error.add_note(f"The result is not scored yet. Run the task again with run_id={run_id!r}.")
                 raise
         kept = await call_plugin(self._store._score, run, score or 0.0, False)
-        costs = [each.cost for each in (*results, result)]
         return PlanOutcome(
             value=value,
             score=score if kept is None else kept,  # None if its plan was deleted meanwhile
@@ -116,7 +107,7 @@ class Planner:
             origin=assigned.origin,
             run_id=run_id,
             usage=sum((each.usage for each in results), result.usage),
-            cost=None if None in costs else sum(filter(None, costs)),
+            cost=total_cost(each.cost for each in (*results, result)),
         )
 
     async def plans(self, task: PlanTask[Any]) -> list[PlanRecord]:
@@ -196,3 +187,7 @@ def _template(task: PlanTask[Any]) -> str:
     if not isinstance(task, PlanTask):
         raise ConfigurationError(f"Pass a PlanTask(requirements, materials), not a {type(task).__name__}.")
     return _scoped(template_of(task))
+
+
+def _is_within(value: object, least: int, most: int) -> bool:
+    return isinstance(value, int) and least <= value <= most

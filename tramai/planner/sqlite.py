@@ -1,8 +1,9 @@
 """The plan store in a SQLite file."""
 
 import os
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
+from tramai.core.closing import Closing
 from tramai.core.errors import StoreError
 from tramai.planner.plan import Plan, plan_id
 from tramai.planner.store import Assignment, PlanStore, ranked
@@ -22,7 +23,7 @@ _SCHEMA = (
 _JOINED = "tramai_plan_runs r JOIN tramai_plans p ON p.template = r.template AND p.id = r.plan"
 
 
-class SqlitePlanStore(PlanStore):
+class SqlitePlanStore(PlanStore, Closing):
     """Safe for several processes. The file may hold other stores too."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -30,12 +31,6 @@ class SqlitePlanStore(PlanStore):
 
     def close(self) -> None:
         self._database.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _find(self, run: str) -> Assignment | None:
         with self._database.read() as connection:
