@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from tramai.core.closing import Closing
 from tramai.core.errors import StoreError
 from tramai.storage.sqlite import Database
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 _ERASE_TIMEOUT = 30.0
 
 
-class SqliteStore:
+class SqliteStore(Closing):
     def __init__(self, path: str | os.PathLike[str], format: str, schema: Sequence[str]) -> None:
         self._database = Database(path, format=format, version=1, schema=schema)
         self._place = str(self._database.path)
