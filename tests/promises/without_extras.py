@@ -13,7 +13,7 @@ _OPTIONAL = (
     "anthropic|boto3|botocore|fastapi|filelock|genai_prices|gguf|httpx2|huggingface_hub|jsonschema|mcp|numpy|"
     "openai|opentelemetry|platformdirs|playwright|redis|temporalio|tqdm|uvicorn|xllamacpp"
 )
-_MISSING = re.compile(rf"No module named '({_OPTIONAL})'|needs the '\w+' extra")
+_MISSING = re.compile(rf"No module named '({_OPTIONAL})'|needs the \S+ extra")
 
 
 def _skipping_fixtures(name):
@@ -59,6 +59,8 @@ def pytest_runtest_makereport(call):
 
 
 def _in_tramai(excinfo):
+    if any(entry.name == "find_model" for entry in excinfo.traceback):  # it goes round the provider's check
+        return False
     return excinfo.traceback[-1].frame.f_globals["__name__"].startswith("tramai")
 
 
