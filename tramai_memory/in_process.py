@@ -16,7 +16,7 @@ _MAX_TURNS = 1000  # so that a conversation that never ends cannot fill the proc
 class MessageWindowChatMemory:
     """Keeps the `max_conversations` that were used last, up to 1,000 turns of each, and loads a window."""
 
-    runs_inline = True
+    _runs_inline = True
 
     def __init__(
         self, *, max_messages: int = 20, max_tokens: int | None = None, max_conversations: int = 1000

@@ -23,7 +23,7 @@ class SessionStore(Protocol):
 class InMemorySessionStore:
     """Keeps every session for as long as the process runs."""
 
-    runs_inline = True
+    _runs_inline = True
 
     def __init__(self) -> None:
         self._sessions: dict[str, dict[bytes, bytes]] = {}

@@ -72,11 +72,11 @@ async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) ->
 async def call_plugin(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a user's plain or async function without blocking the loop.
 
-    A plain method of an object with `runs_inline = True` does no I/O, and is spared the thread.
+    A plain method of an object with `_runs_inline = True` does no I/O, and is spared the thread.
     """
     if inspect.iscoroutinefunction(function):
         return await function(*args, **kwargs)
-    if getattr(getattr(function, "__self__", None), "runs_inline", False):
+    if getattr(getattr(function, "__self__", None), "_runs_inline", False):
         return function(*args, **kwargs)
     return await resolved(await in_thread(function, *args, **kwargs))
 

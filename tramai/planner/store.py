@@ -50,7 +50,7 @@ def ranked(records: Iterable[tuple[Plan, int, float]]) -> list[PlanRecord]:
 
 
 class InMemoryPlanStore(PlanStore):
-    runs_inline = True
+    _runs_inline = True
 
     def __init__(self) -> None:
         self._runs: dict[str, Assignment] = {}

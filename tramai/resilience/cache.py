@@ -13,7 +13,7 @@ from tramai.core.threads import STATE_LOCK
 class InMemoryResponseCache:
     """Keeps the `max_entries` replies that were used last, each until its TTL ends."""
 
-    runs_inline = True
+    _runs_inline = True
 
     def __init__(self, max_entries: int = 1000, *, clock: Callable[[], float] = time.monotonic) -> None:
         check_number("max_entries", max_entries, whole=True)
