@@ -62,7 +62,11 @@ def advice(errors):
 def waiting(flow):
     """A process whose run, r, waits for the file `go`."""
     command = [*PROGRAM, "run", flow, "go", "--run-id", "r"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+    # A suite that was started in the background ignores SIGINT, and its children would inherit that.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    signal.signal(signal.SIGINT, inherited)
+    with process:
         try:
             assert "waiting\n" in process.stderr
             yield process
