@@ -1,5 +1,6 @@
 """A crash leaves the start of a journal. These tests resume from every such start."""
 
+import asyncio
 import os
 import random
 from collections import Counter
@@ -8,7 +9,7 @@ import pytest
 
 from tests.support.random_flows import committed, random_flow, run_to_the_end
 from tramai.core.sessions import InMemorySessionStore
-from tramai.flow import Completed, Failed, FlowRunner
+from tramai.flow import END, START, Completed, Failed, Flow, FlowRunner
 from tramai.flow.stores.base import RunKey
 from tramai.flow.stores.in_process import InMemoryRunStore
 
@@ -104,3 +105,38 @@ async def test_the_random_flows_reach_every_feature():
     assert {"step.answered", "step.failed", "step.stopped"} <= kinds
     assert {"stage_error", "no_route", "session_conflict"} <= handled
     assert {0, 1, 2} <= depths
+
+
+async def test_a_failure_on_its_way_to_an_outer_handler_stands_when_another_branch_fails_the_run():
+    ran, slow_began, winding_down = [], asyncio.Event(), asyncio.Event()
+    inner, flow = Flow("inner"), Flow("outer")
+
+    @inner.stage
+    async def fails(_):
+        await slow_began.wait()
+        ran.append("fails")
+        raise ValueError("To be handled outside.")
+
+    @inner.stage
+    async def slow(_):
+        slow_began.set()
+        try:
+            await asyncio.Future()
+        finally:
+            winding_down.set()
+            for _ in range(50):
+                await asyncio.sleep(0)
+
+    @flow.stage
+    async def other(_):
+        await winding_down.wait()
+        ran.append("other")
+        if ran.count("other") == 1:
+            raise ValueError("Unhandled.")
+
+    inner.route(START, to=[fails, slow], join=END)
+    flow.route(START, to=[flow.include(inner), other], join=END)
+    flow.route("inner", on_error=True, to=END, send=lambda _: "handled")
+    runner = FlowRunner()
+    assert (await runner.run(flow, 1, run_id="r")).failure.step_id.endswith("other#1")
+    assert ((await runner.resume(flow, "r")).output, ran) == (["handled", None], ["fails", "other", "other"])

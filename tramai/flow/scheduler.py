@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from tramai.flow.branch import Branch
 from tramai.flow.context import StepContext
 from tramai.flow.events import DETAILED, Event
-from tramai.flow.graph import Graph, Vertex
+from tramai.flow.graph import Edge, Graph, Vertex
 from tramai.flow.history import History
 from tramai.flow.meter import Meter
 from tramai.flow.results import Failure
@@ -40,6 +40,12 @@ class _Frame:
     graph: Graph
     path: str  # prefix of its stages' paths
     input: Json
+    outer_edges: tuple[Edge, ...] = ()  # of the sub-flow steps that enclose it
+
+
+def _can_be_handled(frame: _Frame, vertex: Vertex, code: str) -> bool:
+    own = any(edge.handles(code, from_inside=vertex.graph is not None) for edge in vertex.edges)
+    return own or any(edge.handles(code, from_inside=True) for edge in frame.outer_edges)
 
 
 class Scheduler:
@@ -139,6 +145,8 @@ class Scheduler:
                 event = await self._execute(frame, branch, vertex, step)
             except StepFailed as failed:
                 event = self._event("step.failed", step, failure=asdict(failed.failure))
+            if event.kind == "step.failed" and _can_be_handled(frame, vertex, event.data["failure"]["code"]):
+                event = replace(event, data={**event.data, "guarded": True})
             self._history.add(event)
         if event.kind == "step.failed":
             return Failure(**event.data["failure"])
@@ -169,7 +177,8 @@ class Scheduler:
         except Exception as error:
             raise StepFailed(Failure("invalid_input", step.id, f"The input is not valid. {error}")) from error
         if vertex.graph is not None:
-            return await self._sub_flow(_Frame(vertex.graph, f"{step.stage}/", value), branch, vertex, step)
+            inner = _Frame(vertex.graph, f"{step.stage}/", value, (*frame.outer_edges, *vertex.edges))
+            return await self._sub_flow(inner, branch, vertex, step)
         if step.id not in history.requests:
             history.add(self._event("step.paused", step, value=value))
         raise _Waiting([step.id])
