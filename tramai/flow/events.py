@@ -3,12 +3,12 @@
 run.started     flow, version, fingerprint, graph, spec, input, session, session_id, recording
 run.resumed     force
 run.completed   output, notes
-run.failed      failure, notes
+run.failed      failure, standing (other failed steps that a resume does not try again), notes
 run.paused      requests (step ids), notes
 run.cancelled   reason, notes
 step.started    input (from "replay")
 step.completed  output, changed and removed (session keys), notes (of a sub-flow), attempts, usage, cost
-step.failed     failure, guarded, attempts, usage, cost; at "forensic", output and traceback
+step.failed     failure, attempts, usage, cost; at "forensic", output and traceback
 step.retried    attempt, failure (recorded from "replay"); at "forensic", output and traceback
 step.stopped    usage, cost: the step was cancelled
 step.paused     value

@@ -78,6 +78,14 @@ class Graph:
         vertex = self.vertices[name]
         return vertex.graph.locate(rest) if rest and vertex.graph else (self, vertex)
 
+    def may_handle(self, path: str, code: str) -> bool:
+        """Whether the stage at `path`, or a sub-flow around it, has an error route for `code`."""
+        name, _, rest = path.partition("/")
+        vertex = self.vertices[name]
+        if any(edge.handles(code, from_inside=vertex.graph is not None) for edge in vertex.edges):
+            return True
+        return bool(rest and vertex.graph and vertex.graph.may_handle(rest, code))
+
     def services(self) -> Iterator[type]:
         for vertex in self.vertices.values():
             if vertex.graph is not None:

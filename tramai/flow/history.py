@@ -39,17 +39,13 @@ class History:
         self.notes = event.data.get("notes", self.notes)
         if event.kind == "run.started":
             self.opening = event
-        elif event.kind == "run.failed":
-            cause = event.data["failure"]["step_id"]
+        elif event.kind == "run.failed":  # what no error route took is tried again by a resume
+            standing = set(event.data.get("standing", ()))
             self.results = {
-                step: each for step, each in self.results.items() if self._stands(step, each, cause)
+                step: result
+                for step, result in self.results.items()
+                if result.kind != "step.failed" or (step, True) in self.routes or step in standing
             }
-
-    def _stands(self, step: str, result: Event, cause: str) -> bool:
-        """A resume tries unhandled failures again, but not one that was on its way to an error route."""
-        if result.kind != "step.failed" or (step, True) in self.routes:
-            return True
-        return bool(result.data.get("guarded")) and result.data["failure"]["step_id"] != cause
 
     def _add_to_step(self, step: str, event: Event) -> None:
         kind, data = event.kind, event.data

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from tramai.flow.branch import Branch
 from tramai.flow.context import StepContext
 from tramai.flow.events import DETAILED, Event
-from tramai.flow.graph import Edge, Graph, Vertex
+from tramai.flow.graph import Graph, Vertex
 from tramai.flow.history import History
 from tramai.flow.meter import Meter
 from tramai.flow.results import Failure
@@ -40,12 +40,6 @@ class _Frame:
     graph: Graph
     path: str  # prefix of its stages' paths
     input: Json
-    outer_edges: tuple[Edge, ...] = ()  # of the sub-flow steps that enclose it
-
-
-def _can_be_handled(frame: _Frame, vertex: Vertex, code: str) -> bool:
-    own = any(edge.handles(code, from_inside=vertex.graph is not None) for edge in vertex.edges)
-    return own or any(edge.handles(code, from_inside=True) for edge in frame.outer_edges)
 
 
 class Scheduler:
@@ -64,13 +58,25 @@ class Scheduler:
         try:
             output = await self._flow(_Frame(self._graph, "", self._opening["input"]), self.root)
         except StepFailed as failed:
-            return self.ending("run.failed", failure=asdict(failed.failure))
+            standing = self._standing(failed.failure)
+            return self.ending("run.failed", failure=asdict(failed.failure), standing=standing)
         except _Waiting as waiting:
             return self.ending("run.paused", requests=waiting.requests)
         return self.ending("run.completed", output=output)
 
     def ending(self, kind: str, **data: Json) -> Event:
         return Event(kind, self._backend.now(), data={**data, "notes": list(self.root.notes)})
+
+    def _standing(self, cause: Failure) -> list[str]:
+        """Other failed steps that an error route may yet take. A resume must not run them again."""
+        return [
+            step
+            for step, result in self._history.results.items()
+            if result.kind == "step.failed"
+            and (step, True) not in self._history.routes
+            and result.data["failure"]["step_id"] != cause.step_id
+            and self._graph.may_handle(result.stage or "", result.data["failure"]["code"])
+        ]
 
     async def _flow(self, frame: _Frame, branch: Branch) -> Json:
         last, output = await self._walk(frame, branch, "START", frame.input)
@@ -145,8 +151,6 @@ class Scheduler:
                 event = await self._execute(frame, branch, vertex, step)
             except StepFailed as failed:
                 event = self._event("step.failed", step, failure=asdict(failed.failure))
-            if event.kind == "step.failed" and _can_be_handled(frame, vertex, event.data["failure"]["code"]):
-                event = replace(event, data={**event.data, "guarded": True})
             self._history.add(event)
         if event.kind == "step.failed":
             return Failure(**event.data["failure"])
@@ -177,8 +181,7 @@ class Scheduler:
         except Exception as error:
             raise StepFailed(Failure("invalid_input", step.id, f"The input is not valid. {error}")) from error
         if vertex.graph is not None:
-            inner = _Frame(vertex.graph, f"{step.stage}/", value, (*frame.outer_edges, *vertex.edges))
-            return await self._sub_flow(inner, branch, vertex, step)
+            return await self._sub_flow(_Frame(vertex.graph, f"{step.stage}/", value), branch, vertex, step)
         if step.id not in history.requests:
             history.add(self._event("step.paused", step, value=value))
         raise _Waiting([step.id])

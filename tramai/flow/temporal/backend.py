@@ -32,7 +32,8 @@ class ActivityBackend:
 
     def __init__(self, graph: Graph, history: History, outbox: Outbox, common: dict[str, Json]) -> None:
         self._graph, self._history, self._outbox, self._common = graph, history, outbox, common
-        self._returned: set[int] = set()  # events that are in an activity's result, and so need no logging
+        # Events that are in an activity's result, and so need no logging. Held, so that no id is reused.
+        self._returned: dict[int, Event] = {}
         self._turns = asyncio.Semaphore(_MAX_AT_ONCE)
         history.on_event = self._keep
 
@@ -83,15 +84,13 @@ class ActivityBackend:
     def _take(self, result: bytes) -> Event:
         """Add all of a step's events but the last, which is given."""
         events = wire.events_in(result)
-        self._returned.update(map(id, events))
+        self._returned.update({id(event): event for event in events})
         for event in events[:-1]:
             self._history.add(event)
         return events[-1]
 
     def _keep(self, event: Event) -> None:
-        if id(event) in self._returned:
-            self._returned.remove(id(event))
-        else:
+        if self._returned.pop(id(event), None) is None:
             self._outbox.add(event)
 
     def _failed(self, step: Step, failure: Failure) -> Event:

@@ -153,6 +153,8 @@ async def _wait(reader: Reader, on_event: Listener | None) -> None:
         await reader.follow(lambda: reader.history.ending not in (None, last), show)
     if reader.refusal is not None:
         raise reader.refusal
+    if reader.history.ending is None:
+        raise StoreError(f"The workflow {reader.handle.id!r} closed, but its history lacks the run's end.")
 
 
 def _key(run_id: str) -> RunKey:
