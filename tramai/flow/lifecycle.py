@@ -19,7 +19,9 @@ from tramai.flow.results import (
     RunError,
     RunResult,
 )
+from tramai.flow.stores.base import RunKey
 from tramai.flow.values import Json, copied, exact_json
+from tramai.service.options import CURRENT
 
 _MAX_ID = 500
 
@@ -30,6 +32,11 @@ def checked_id(name: str, id: object) -> str:
             f"{name} must be a printable str of 1 to {_MAX_ID} characters, not {id!r:.80}."
         )
     return id
+
+
+def run_key(run_id: str) -> RunKey:
+    """The run of that id in the current namespace."""
+    return RunKey(CURRENT.get().namespace, checked_id("run_id", run_id))
 
 
 def new_run_id(given: str | None) -> str:

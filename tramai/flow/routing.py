@@ -54,22 +54,19 @@ def choose(
 
     try:
         for position, edge in edges:
-            if position == recorded["route"] if recorded else "when" not in edge.hooks or ask(edge, "when"):
-                to = (
-                    recorded["to"]
-                    if recorded
-                    else _picked(edge, ask(edge, "pick"), step_id)
-                    if "pick" in edge.hooks
-                    else edge.to
-                )
-                record = {
-                    "route": position,
-                    "to": list(to),
-                    "join": edge.join,
-                    **({"handles": code} if code else {}),
-                }
-                notes = _notes(ask(edge, "remember")) if "remember" in edge.hooks else ()
-                return Move(edge, record, _sends(edge, to, as_json(result) if code else result, ask), notes)
+            if recorded:
+                if position != recorded["route"]:
+                    continue
+                to = recorded["to"]
+            elif "when" in edge.hooks and not ask(edge, "when"):
+                continue
+            else:
+                to = _picked(edge, ask(edge, "pick"), step_id) if "pick" in edge.hooks else edge.to
+            record: dict[str, Json] = {"route": position, "to": list(to), "join": edge.join}
+            if code:
+                record["handles"] = code
+            notes = _notes(ask(edge, "remember")) if "remember" in edge.hooks else ()
+            return Move(edge, record, _sends(edge, to, as_json(result) if code else result, ask), notes)
     except StepFailed:
         raise
     except Exception as error:

@@ -73,7 +73,7 @@ class FlowRunner:
         on_event: Listener | None = None,
     ) -> RunResult[Out]:
         """Run `flow` until it ends or pauses. A known `run_id` gives its result, or goes on."""
-        graph, key = self._catalog.graph(flow), _key(lifecycle.new_run_id(run_id))
+        graph, key = self._catalog.graph(flow), lifecycle.run_key(lifecycle.new_run_id(run_id))
         level = lifecycle.checked_recording(recording or self._recording)
         values = lifecycle.session_defaults(session)
         if session_id is not None:
@@ -104,7 +104,7 @@ class FlowRunner:
         on_event: Listener | None = None,
     ) -> RunResult[Out]:
         """Go on with a paused, failed or interrupted run. `force` reruns a stage of unknown outcome."""
-        key, answers = _key(run_id), lifecycle.checked_answers(answers)
+        key, answers = lifecycle.run_key(run_id), lifecycle.checked_answers(answers)
         async with _owning(self._runs, key, create=False) as lease:
             history = History(lease.events)
             graph = self._catalog.graph(flow, history.opening)
@@ -114,7 +114,7 @@ class FlowRunner:
 
     async def cancel(self, run_id: str, *, reason: str = "") -> None:
         """Stop a run for good, wherever it is running, and wait until it has. A completed run stays so."""
-        key, reason = _key(run_id), str(reason)
+        key, reason = lifecycle.run_key(run_id), str(reason)
         try:
             return await self._unrecorded._ask_to_cancel(key, reason)
         except RunError:
@@ -131,7 +131,7 @@ class FlowRunner:
                 await asyncio.sleep(_CANCEL_POLL)
 
     async def journal(self, run_id: str) -> Journal:
-        return Journal(run_id, await self._runs._events(_key(run_id)))
+        return Journal(run_id, await self._runs._events(lifecycle.run_key(run_id)))
 
     async def list_runs(self, *, limit: int = 100) -> list[RunSummary]:
         """The newest runs first."""
@@ -140,7 +140,7 @@ class FlowRunner:
 
     async def delete(self, run_id: str) -> None:
         """Delete a run that is not running, with all that it recorded."""
-        await self._runs._delete(_key(run_id))
+        await self._runs._delete(lifecycle.run_key(run_id))
 
     def as_tool(
         self, flow: Flow[Any, Any], *, description: str, name: str | None = None
@@ -162,10 +162,6 @@ class FlowRunner:
             async with feeding(on_event) as show:
                 await execution.run(first, self._sessions, show)
         return lifecycle.result_of(graph, key.run_id, history)
-
-
-def _key(run_id: str) -> RunKey:
-    return RunKey(CURRENT.get().namespace, lifecycle.checked_id("run_id", run_id))
 
 
 @asynccontextmanager

@@ -23,7 +23,6 @@ from tramai.flow.stores.base import RunKey
 from tramai.flow.temporal import wire
 from tramai.flow.temporal.checks import check_connection, graph_of
 from tramai.flow.temporal.reader import Reader
-from tramai.service.options import CURRENT
 
 _MAX_REASON = 4000
 
@@ -47,7 +46,7 @@ class TemporalRunner:
         on_event: Listener | None = None,
     ) -> RunResult[Out]:
         """Run `flow` until it ends or pauses. A known `run_id` gives its result, or waits for it."""
-        graph, key = graph_of(flow), _key(lifecycle.new_run_id(run_id))
+        graph, key = graph_of(flow), lifecycle.run_key(lifecycle.new_run_id(run_id))
         level, values = _checked(recording or self._recording), lifecycle.session_defaults(session)
         if session_id is not None:
             lifecycle.checked_id("session_id", session_id)
@@ -77,7 +76,7 @@ class TemporalRunner:
         on_event: Listener | None = None,
     ) -> RunResult[Out]:
         """Go on with a paused or failed run. `force` reruns a stage of unknown outcome."""
-        graph, key, answers = graph_of(flow), _key(run_id), lifecycle.checked_answers(answers)
+        graph, key, answers = graph_of(flow), lifecycle.run_key(run_id), lifecycle.checked_answers(answers)
         with _reaching_temporal():
             reader = await self._read(key)
             lifecycle.check_same_flow(graph, run_id, reader.history)
@@ -91,14 +90,14 @@ class TemporalRunner:
     async def cancel(self, run_id: str, *, reason: str = "") -> None:
         """Stop a run for good, and wait until a worker has. A completed run stays so."""
         with _reaching_temporal():
-            reader = await self._read(_key(run_id))
+            reader = await self._read(lifecycle.run_key(run_id))
             with _unless_missing():  # as a closed workflow is
                 await reader.handle.signal(wire.CANCEL, str(reason)[:_MAX_REASON])
                 await reader.follow(lambda: reader.history.status in ("completed", "cancelled"))
 
     async def journal(self, run_id: str) -> Journal:
         with _reaching_temporal():
-            return Journal(run_id, (await self._read(_key(run_id))).events)
+            return Journal(run_id, (await self._read(lifecycle.run_key(run_id))).events)
 
     async def _start(self, key: RunKey, start: bytes) -> Reader:
         try:
@@ -155,10 +154,6 @@ async def _wait(reader: Reader, on_event: Listener | None) -> None:
         raise reader.refusal
     if reader.history.ending is None:
         raise StoreError(f"The workflow {reader.handle.id!r} closed, but its history lacks the run's end.")
-
-
-def _key(run_id: str) -> RunKey:
-    return RunKey(CURRENT.get().namespace, lifecycle.checked_id("run_id", run_id))
 
 
 def _checked(recording: str) -> str:
