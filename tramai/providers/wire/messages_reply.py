@@ -1,13 +1,14 @@
 """Reads Anthropic Messages replies."""
 
 import contextlib
+from dataclasses import replace
 from typing import Any
 
 from pydantic_core import from_json
 
 from tramai.core.errors import ProviderError
 from tramai.core.messages import FinishReason, ModelResponse
-from tramai.core.usage import Usage
+from tramai.core.usage import NO_USAGE, Usage
 from tramai.providers.failures import from_payload
 from tramai.providers.wire.common import Json, as_list, count, tool_calls
 
@@ -129,11 +130,22 @@ def _usage(usage: Any) -> Usage | None:
         usage.get("input_tokens") is None and usage.get("output_tokens") is None
     ):
         return None
+    total = _counts(usage)
+    # The counts at the top leave out compaction and advisors, which only the list of iterations has.
+    if isinstance(iterations := usage.get("iterations"), list) and iterations:
+        summed = sum(map(_counts, iterations), NO_USAGE)
+        if summed.total_tokens >= total.total_tokens:  # else the list is junk
+            return replace(summed, reasoning_tokens=max(summed.reasoning_tokens, total.reasoning_tokens))
+    return total
+
+
+def _counts(usage: Any) -> Usage:
     read, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
+    details = usage.get("output_tokens_details") if isinstance(usage, dict) else None
     return Usage(
         count(usage, "input_tokens") + read + written,
         count(usage, "output_tokens"),
         cache_read_tokens=read,
         cache_write_tokens=written,
-        reasoning_tokens=count(usage.get("output_tokens_details"), "thinking_tokens"),
+        reasoning_tokens=count(details, "thinking_tokens"),
     )
