@@ -7,9 +7,9 @@ import pytest
 
 from tests.support.temporal import Queue, queue, temporal_address  # noqa: F401
 from tramai import TramaiEngine
-from tramai.core.sessions import InMemorySessionStore
 from tramai.flow import FlowRunner, SqliteRunStore
 from tramai.testing import FakeProvider
+from tramai_memory import InMemorySessionStore
 
 
 @pytest.fixture(params=["in process", "sqlite", "temporal"])

@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 from tests.support.flows import chain, failure_of, hang, same
-from tramai.core.sessions import InMemorySessionStore
 from tramai.flow import END, START, Failure, Flow, StageContext
+from tramai_memory import InMemorySessionStore
 
 
 def writes(key, value=1):

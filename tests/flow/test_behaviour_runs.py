@@ -6,7 +6,6 @@ from pydantic import BaseModel
 from tests.support.flows import chain, same
 from tests.support.services import Person
 from tramai import call_options
-from tramai.core.sessions import InMemorySessionStore
 from tramai.flow import (
     END,
     START,
@@ -19,6 +18,7 @@ from tramai.flow import (
     RunError,
     StageContext,
 )
+from tramai_memory import InMemorySessionStore
 
 
 class Decision(BaseModel):

@@ -8,10 +8,10 @@ from collections import Counter
 import pytest
 
 from tests.support.random_flows import committed, random_flow, run_to_the_end
-from tramai.core.sessions import InMemorySessionStore
 from tramai.flow import END, START, Completed, Failed, Flow, FlowRunner
 from tramai.flow.stores.base import RunKey
 from tramai.flow.stores.in_process import InMemoryRunStore
+from tramai_memory import InMemorySessionStore
 
 SEEDS = range(int(os.environ.get("TRAMAI_CRASH_SEEDS", 24)))
 MOST_CUTS = 12

@@ -15,9 +15,8 @@ from tests.support.flows import failure_of
 from tests.support.programs import ROOT
 from tests.support.random_flows import committed, random_flow, run_to_the_end
 from tramai.core.memory import scoped
-from tramai.core.sessions import InMemorySessionStore
 from tramai.flow import Cancelled, FlowRunner, RunBusyError, SqliteRunStore
-from tramai_memory import SqliteSessionStore
+from tramai_memory import InMemorySessionStore, SqliteSessionStore
 
 
 @pytest.fixture

@@ -10,8 +10,7 @@ import pytest_asyncio
 
 from tests.support.browser import chromium, opened
 from tests.support.flows import chain, hang, same
-from tramai import ModelResponse, Price, ToolCall, TramaiEngine, Usage, ai_service, operation
-from tramai.core.errors import StoreError
+from tramai import ModelResponse, Price, StoreError, ToolCall, TramaiEngine, Usage, ai_service, operation
 from tramai.flow import END, START, Flow, FlowRunner, Journal, Reject, StageContext
 from tramai.testing import FakeProvider
 

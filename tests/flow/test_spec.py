@@ -7,8 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from tests.support.specs import FUNCTIONS, Greeter, one_stage
-from tramai import TramaiEngine
-from tramai.core.errors import ConfigurationError
+from tramai import ConfigurationError, TramaiEngine
 from tramai.flow import Completed, Flow, FlowRunner, StageContext, meter
 from tramai.testing import FakeProvider
 from tramai_memory import InMemorySessionStore

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.specs import FUNCTIONS, one_stage
-from tramai.core.errors import ConfigurationError
+from tramai import ConfigurationError
 from tramai.flow import Flow
 
 

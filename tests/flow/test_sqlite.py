@@ -8,8 +8,7 @@ import pytest
 
 from tests.support.flows import chain, hang, same
 from tests.support.programs import run_python
-from tramai import call_options
-from tramai.core.errors import ConfigurationError, StoreError
+from tramai import ConfigurationError, StoreError, call_options
 from tramai.flow import END, START, Cancelled, Event, Flow, FlowRunner, RunBusyError, RunError, SqliteRunStore
 from tramai.flow.stores.base import RunKey
 

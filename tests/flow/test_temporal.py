@@ -13,10 +13,10 @@ from tests.support.flows import chain, failure_of, same
 from tests.support.temporal import Queue
 from tests.test_docs import ROOT, program
 from tramai import ConfigurationError, StoreError, TramaiEngine
-from tramai.core.sessions import InMemorySessionStore
 from tramai.flow import END, START, Completed, Flow, FlowRunner, RunError, StageContext
 from tramai.flow.temporal import TemporalRunner, backend, wire
 from tramai.testing import FakeProvider
+from tramai_memory import InMemorySessionStore
 
 
 async def history_of(queue, run_id):

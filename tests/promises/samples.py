@@ -7,9 +7,11 @@ from typing import Protocol
 
 from pydantic import BaseModel
 
+import tramai
 from tramai import Document, Image, Message, Result, ToolCall, TramaiEngine, ai_service, operation
-from tramai.flow import END, START, Flow, StageContext
-from tramai.planner import PlanTask
+from tramai.flow import END, START, Failure, Flow, Reject, RunBusyError, RunError, StageContext
+from tramai.planner import PlanError, PlanTask
+from tramai_structured import ParseError
 
 NAMESPACE = "shop:1%"
 ID = "order:7"
@@ -153,3 +155,31 @@ PLAN = {
         {"id": "pick", "instruction": "Pick one.", "inputs": ["read"], "criteria": "One is picked."},
     ]
 }
+
+
+def redactor():
+    return tramai.Redactor(r"\d{4}", "[number]")
+
+
+def picklable():
+    """What users send between processes, or keep in a queue: every error, and the messages."""
+    usage = tramai.Usage(3, 4, reasoning_tokens=1)
+    report = tramai.CallReport(usage, 0.5, route="a:m", attempts=2, tool_calls=TURNS[0][1].tool_calls)
+    failure = tramai.ProviderError("Busy.", status=503, retry_after=2, route="a:m", usage=usage)
+    failure.report = report
+    plain = """AllowanceExceededError CircuitOpenError ConfigurationError DeadlineExceededError RefusalError
+        StoreError TokenBudgetExceededError ToolError ToolLoopError TramaiError TruncatedOutputError"""
+    return [
+        *TURNS,
+        tramai.ModelRequest("m", TURNS[1], temperature=0.5),
+        tramai.ModelResponse(TEXT, usage=usage),
+        tramai.CallContext("Glossary", "define", call_id="1"),
+        tramai.BatchOutcome(0, "tram", TEXT),
+        Result(TEXT, report),
+        Failure("timeout", "draft#1", TEXT),
+        failure,
+        tramai.StructuredOutputError(TEXT, 3, reason="Not JSON."),
+        *(getattr(tramai, name)(TEXT) for name in plain.split()),
+        PlanError(TEXT, run_id="first"),
+        *(kind(TEXT) for kind in (ParseError, Reject, RunBusyError, RunError)),
+    ]

@@ -1,6 +1,7 @@
 """What each release stored still opens, whole. If one of these fails, mend the code and not the sample."""
 
 import json
+import pickle
 import re
 import shutil
 import tomllib
@@ -88,6 +89,22 @@ async def test_the_same_calls_still_hit_the_cache(stored):
     results = await samples.look_up(FakeProvider(), cache=cache)
     assert [each.value for each in results] == [TERM, TEXT]
     assert all(each.report.cached and each.report.route == "fake:small" for each in results)
+
+
+async def test_calls_behind_a_redactor_still_hit_the_cache(folder):
+    with SqliteResponseCache(folder / "redacted_cache.sqlite") as cache:
+        results = await samples.look_up(FakeProvider(), cache=cache, interceptors=[samples.redactor()])
+    assert [(each.value, each.report.cached) for each in results] == [(TERM, True), (TEXT, True)]
+
+
+def test_pickled_errors_and_messages_still_load(folder):
+    loaded = pickle.loads((folder / "values.pickle").read_bytes())
+    for old, new in zip(loaded, samples.picklable(), strict=True):
+        if isinstance(new, Exception):
+            assert (type(old), str(old)) == (type(new), str(new))
+            assert all(getattr(old, name) == value for name, value in vars(new).items())
+        else:
+            assert old == new
 
 
 async def test_every_run_is_listed_and_gives_its_ending(runner):

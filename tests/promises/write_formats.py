@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import pickle
 import shutil
 import tempfile
 import tomllib
@@ -13,6 +14,7 @@ from tests.promises.samples import ID, KEY, NAMESPACE, SESSION, TERM, TEXT, TURN
 from tests.support.planning import Model, marks, planner_on
 from tests.support.programs import ROOT
 from tests.support.redis import Standalone
+from tests.support.temporal import Queue, temporal_server
 from tramai import ProviderError, SqliteResponseCache, TramaiEngine, call_options
 from tramai.flow import Flow, FlowRunner, SqliteRunStore
 from tramai.planner import SqlitePlanStore
@@ -76,9 +78,43 @@ async def recording(folder):
     await samples.look_up(ReplayProvider(folder / "recording.json", record_from=source))
 
 
+async def redacted_cache(folder):
+    with SqliteResponseCache(folder / "redacted_cache.sqlite") as cache:
+        await samples.look_up(FakeProvider([TERM, TEXT]), cache=cache, interceptors=[samples.redactor()])
+
+
+async def pickles(folder):
+    (folder / "values.pickle").write_bytes(pickle.dumps(samples.picklable(), protocol=5))
+
+
+async def temporal_history(folder):
+    """A run with a map and a pause, from its start to its end."""
+    flow, engine = samples.review(), TramaiEngine(FakeProvider([TERM]))
+    with temporal_server() as address:
+        async with Queue(address, identity="sample") as queue:
+            runner = await queue.serve(flow, engine=engine)
+            paused = await runner.run(flow, "tram", run_id="completed")
+            await runner.resume(flow, "completed", answers={paused.requests[0].id: {"ok": True}})
+            (listed,) = [each async for each in queue.client.list_workflows()]
+            handle = queue.client.get_workflow_handle(listed.id)
+            await handle.result()
+            history = await handle.fetch_history()
+    saved = {"workflow_id": listed.id, "history": history.to_json_dict()}
+    (folder / "temporal.json").write_text(json.dumps(saved, separators=(",", ":")) + "\n")
+
+
 async def write_all(folder):
     with call_options(namespace=NAMESPACE):
-        for write in (sqlite_stores, redis_stores, runs, plans, recording):
+        for write in (
+            sqlite_stores,
+            redis_stores,
+            runs,
+            plans,
+            recording,
+            redacted_cache,
+            pickles,
+            temporal_history,
+        ):
             await write(folder)
 
 
@@ -89,7 +125,7 @@ def main():
         asyncio.run(write_all(Path(scratch)))
         target.mkdir(parents=True, exist_ok=True)
         for file in sorted(Path(scratch).iterdir()):
-            if file.suffix not in (".json", ".sqlite"):
+            if file.suffix not in (".json", ".pickle", ".sqlite"):
                 raise SystemExit(f"{file.name} was left behind, so a store is still open.")
             if (kept := target / file.name).exists():
                 print("Kept", kept.relative_to(ROOT))

@@ -22,7 +22,7 @@ from tests.support.server import (
     messages,
     messages_stream,
 )
-from tramai.core.errors import ConfigurationError, ProviderError
+from tramai import ConfigurationError, ProviderError
 from tramai.providers import AnthropicProvider, OpenAIProvider
 
 CLIENTS = {

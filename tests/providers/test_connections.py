@@ -13,7 +13,7 @@ from tests.support import server as build
 from tests.support.programs import free_port
 from tests.support.providers import ask, each_api, provider_for, request
 from tests.support.server import DROP, HANG, Reply, Server, chat, chat_stream
-from tramai.core.errors import ConfigurationError, ProviderError
+from tramai import ConfigurationError, ProviderError
 
 
 @each_api
@@ -92,7 +92,7 @@ async def test_a_proxy_from_the_environment_is_used_except_for_loopback(monkeypa
 def test_a_script_with_several_loops_leaves_no_warning_and_imports_no_sdk():
     script = """
 import asyncio, sys
-from tramai.core.messages import Message, ModelRequest
+from tramai import Message, ModelRequest
 from tramai.providers import OpenAIProvider
 
 provider = OpenAIProvider(base_url=sys.argv[1])

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from tests.support import server as build
 from tests.support.providers import KEY, ask, each_api, plain_and_streamed, provider_for, request
 from tests.support.server import DROP, Reply, Server, answer, error, sse
-from tramai.core.errors import ProviderError
+from tramai import ProviderError
 from tramai.providers import OllamaProvider
 from tramai.providers.failures import retry_after
 from tramai.providers.reading import StreamReading, read_body

@@ -8,8 +8,8 @@ import httpx
 import pytest
 
 from tests.support.programs import SMALL_MODEL, find_model, run_python
-from tramai.core.errors import ConfigurationError, ProviderError
-from tramai.core.messages import Message, ModelRequest, OutputSchema, ToolCall, ToolSpec
+from tramai import ConfigurationError, Message, ModelRequest, ProviderError, ToolCall
+from tramai.core.messages import OutputSchema, ToolSpec
 from tramai.providers import LocalProvider
 
 
@@ -107,7 +107,7 @@ async def test_a_crashed_server_is_started_again(provider):
 
 PRELUDE = """
 import asyncio, os, sys, warnings
-from tramai.core.messages import Message, ModelRequest
+from tramai import Message, ModelRequest
 from tramai.providers import LocalProvider
 provider = LocalProvider(context_size=512)
 request = ModelRequest(sys.argv[1], [Message("user", "What is the capital of France?")], max_tokens=8)

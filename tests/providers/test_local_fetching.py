@@ -17,7 +17,7 @@ from tests.support.server import HANG, Reply, Server
 
 FETCH = """
 import sys
-from tramai.core.errors import TramaiError
+from tramai import TramaiError
 from tramai.providers.local.files import model_file
 try:
     print(model_file(sys.argv[1]))

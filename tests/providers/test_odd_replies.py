@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from tests.support import server as build
 from tests.support.providers import ask, each_api, plain_and_streamed, served_in_chunks
 from tests.support.server import chat_chunk, sse
-from tramai.core.errors import ProviderError
-from tramai.core.usage import Usage
+from tramai import ProviderError, Usage
 from tramai.providers.http.sse import EventParser
 from tramai.providers.think import ThinkFilter, strip_think
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.providers import ask, provider_for, recorded, served_in_chunks
 from tests.support.server import Reply, Server
-from tramai.core.errors import ProviderError
+from tramai import ProviderError
 
 APIS = ["chat", "responses", "messages"]
 

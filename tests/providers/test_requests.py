@@ -23,9 +23,8 @@ from tests.support.providers import (
     served_in_chunks,
 )
 from tests.support.server import Server, chat_chunk, sse
-from tramai.core.attachments import Document, Image
-from tramai.core.errors import ConfigurationError
-from tramai.core.messages import Message, OutputSchema, ToolCall, ToolSpec
+from tramai import ConfigurationError, Document, Image, Message, ToolCall
+from tramai.core.messages import OutputSchema, ToolSpec
 
 SCHEMA = {"type": "object", "properties": {"x": {"type": "integer"}}}
 TOOLS = [ToolSpec("f", "Does it.", SCHEMA)]

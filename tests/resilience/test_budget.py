@@ -91,3 +91,9 @@ async def test_missing_usage_is_estimated_and_counts():
 def test_a_bad_limit_is_refused(value):
     with pytest.raises(ConfigurationError, match="hard_per_attempt must be"):
         TokenBudget(hard_per_attempt=value)
+
+
+async def test_an_estimate_is_never_below_the_last_count_of_the_server():
+    async with budgeted(reply("Not JSON.", 5000, 10), ModelResponse(ADA)) as (desk, seen):
+        await desk.person("Who?")
+    assert seen.reports[0].usage.input_tokens == 2 * 5000

@@ -26,7 +26,7 @@ from tramai import (
     with_options,
 )
 from tramai.providers import OpenAIProvider
-from tramai.testing import FakeProvider
+from tramai.testing import FakeProvider, delayed
 from tramai_memory import MessageWindowChatMemory
 
 ADA = Person(name="Ada", age=36)
@@ -305,3 +305,26 @@ async def test_only_calls_with_one_allowance_share_a_request_and_it_pays_once():
     engine, ours, theirs = timed_engine(fake, model="m"), Allowance(tokens=9999), Allowance(tokens=9999)
     await asyncio.gather(*(cached(engine, allowance=each).ask("Hi") for each in (ours, ours, ours, theirs)))
     assert len(fake.requests) == 2 and ours.remaining_tokens == theirs.remaining_tokens == 9999 - 15
+
+
+def slow_then_busy_then(reply):
+    """Fails after a second with a hint of 10 s, and then answers."""
+    return FakeProvider([delayed(1, ProviderError("Busy.", status=429, retry_after=10)), reply])
+
+
+@virtual_time
+async def test_a_shared_request_takes_the_later_deadline():
+    engine = timed_engine(slow_then_busy_then("Hello"), model="m")
+    hurried, patient = (cached(engine, deadline=seconds).ask("Hi") for seconds in (5, 60))
+    first, second = await asyncio.gather(hurried, patient, return_exceptions=True)
+    assert (type(first), second) == (DeadlineExceededError, "Hello")
+
+
+@virtual_time
+async def test_a_shared_request_hands_its_observers_over_when_its_first_caller_leaves():
+    engine, first, second = timed_engine(slow_then_busy_then("Hello"), model="m"), Recorder(), Recorder()
+    hurried = cached(engine, deadline=5, observers=[first]).ask("Hi")
+    patient = cached(engine, observers=[second]).ask("Hi")
+    await asyncio.gather(hurried, patient, return_exceptions=True)
+    assert (len(first.failures), first.responses) == (1, [])
+    assert (second.failures, [each.content for each in second.responses]) == ([], ["Hello"])

@@ -17,7 +17,7 @@ from tramai import (
     RoutesExhaustedError,
     with_options,
 )
-from tramai.testing import FakeProvider
+from tramai.testing import FakeProvider, delayed
 
 
 class Timed(FakeProvider):
@@ -224,3 +224,33 @@ async def test_bad_requests_never_open_a_breaker():
     a = Timed(down(status=400))
     desk = desk_on(a, circuit_breaker=CircuitBreaker())
     assert [(await outcomes(desk, 1))[0].status for _ in range(5)] == [400] * 5
+
+
+@virtual_time
+async def test_all_routes_are_tried_again_if_the_last_breaker_opens_while_the_others_are_skipped():
+    a, b = Timed(down(), "back"), Timed(delayed(5, down()()))
+    b.max_concurrency = 1
+    steering = CircuitBreaker(failure_threshold=1, open_duration=3, fail_fast=False)
+    desk = desk_on(a, b, circuit_breaker=steering, options={"provider_retries": 0})
+    opener = asyncio.create_task(desk.ask("Hi"))
+    await asyncio.sleep(1)  # `a` is skipped now. It is due a probe by the time `b` opens and frees its slot.
+    assert await desk.ask("Hi") == "back"
+    with pytest.raises(RoutesExhaustedError):
+        await opener
+
+
+@virtual_time
+async def test_jitter_that_would_pass_the_deadline_is_left_out():
+    a = Timed(down(status=429, retry_after=10), "ok")
+    engine = timed_engine(a, model="m")
+    engine._runtime.random = lambda: 1.0  # the wait would be 12 s
+    assert await with_options(engine.create(Desk), deadline=11).ask("Hi") == "ok"
+    assert a.times == [0, 10]
+
+
+@virtual_time
+async def test_a_route_whose_backoff_would_pass_the_deadline_is_left_for_the_next():
+    a, b = Timed(down(), "back"), Timed("spare")
+    desk = desk_on(a, b, retry=RetryPolicy(initial_delay=10), options={"deadline": 5})
+    assert await desk.ask("Hi") == "spare"
+    assert (a.times, b.times) == ([0], [0])

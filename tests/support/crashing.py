@@ -15,7 +15,7 @@ from pathlib import Path
 
 from tests.support.flows import chain
 from tests.support.random_flows import random_flow, run_to_the_end
-from tramai.core.errors import TramaiError
+from tramai import TramaiError
 from tramai.flow import FlowRunner, SqliteRunStore, StageContext
 from tramai.flow.stores import sqlite_tables, sqlite_writer
 from tramai_memory import SqliteSessionStore

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from tramai.core.errors import ProviderError
+from tramai import ProviderError
 from tramai.providers.local.files import model_file
 
 ROOT = Path(__file__).parents[2]

@@ -7,7 +7,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tramai.core.messages import Message, ModelRequest
+from tramai import Message, ModelRequest
 from tramai.providers import AnthropicProvider, OpenAIProvider
 
 KEY = "sk-test-4f9a8b7c6d5e/4f3a2b1c+0d9e8f7a"

@@ -16,6 +16,12 @@ HOST = "127.0.0.1"
 
 @pytest.fixture(scope="session")
 def temporal_address():
+    with temporal_server() as address:
+        yield address
+
+
+@contextlib.contextmanager
+def temporal_server():
     program, port = find_program("temporal"), free_port()
     address = f"{HOST}:{port}"
 
