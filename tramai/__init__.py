@@ -18,21 +18,21 @@ from tramai.core.errors import (
     TramaiError,
     TruncatedOutputError,
 )
-from tramai.core.memory import ConversationId
 from tramai.core.messages import Message, ModelRequest, ModelResponse, ToolCall
 from tramai.core.plugins import CallContext, Observation
+from tramai.core.protocols.memory import ConversationId
 from tramai.core.results import CallReport, Complete, Partial, Result, StreamChunk, StreamFailure, Token
 from tramai.core.usage import Usage
 from tramai.engine.engine import TramaiEngine
 from tramai.engine.proxy import with_options
-from tramai.engine.registry import ProviderRegistry
-from tramai.engine.stream import Stream
+from tramai.engine.routes.registry import ProviderRegistry
+from tramai.engine.streams.stream import Stream
+from tramai.redaction.redactor import Redactor
 from tramai.resilience.allowance import Allowance
 from tramai.resilience.breaker import CircuitBreaker
 from tramai.resilience.budget import TokenBudget
 from tramai.resilience.cache import InMemoryResponseCache
 from tramai.resilience.prices import Price
-from tramai.resilience.redactor import Redactor
 from tramai.resilience.retry import RetryPolicy
 from tramai.resilience.sqlite_cache import SqliteResponseCache
 from tramai.service.decorators import ai_service, operation

@@ -1,7 +1,7 @@
 """Chat memories, and stores for the sessions of flows."""
 
-from tramai.core.memory import ConversationId
-from tramai.core.sessions import InMemorySessionStore
+from tramai.core.protocols.memory import ConversationId
+from tramai.storage.sessions import InMemorySessionStore
 from tramai_memory.in_process import MessageWindowChatMemory
 from tramai_memory.redis import RedisChatMemory
 from tramai_memory.redis_sessions import RedisSessionStore

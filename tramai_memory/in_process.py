@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from cachetools import LRUCache
 
+from tramai.concurrency.threads import STATE_LOCK
 from tramai.core.checks import check_number
 from tramai.core.messages import Message
-from tramai.core.threads import STATE_LOCK
 from tramai_memory.window import Window, flat
 
 _MAX_TURNS = 1000  # so that a conversation that never ends cannot fill the process

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from tramai.concurrency.threads import in_thread
 from tramai.core.messages import Message
-from tramai.core.threads import in_thread
 from tramai.storage.redis import Argument
 from tramai_memory import turns
 from tramai_memory.redis_store import RedisStore, once, place

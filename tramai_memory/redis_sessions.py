@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any
 
-from tramai.core import sessions
 from tramai.core.errors import StoreError
+from tramai.storage import sessions
 from tramai.storage.redis import Argument
 from tramai_memory.redis_store import RedisStore, once, place
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tramai.core import sessions
+from tramai.storage import sessions
 from tramai_memory.sqlite_store import SqliteStore, digest
 
 _SCHEMA = (

@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import Any
 from unittest import SkipTest
 
+from tramai.concurrency.threads import call_plugin
 from tramai.core.attachments import Document, Image
-from tramai.core.memory import scoped
 from tramai.core.messages import Message, ToolCall
-from tramai.core.threads import call_plugin
+from tramai.core.protocols.memory import scoped
 
 __all__ = ["ChatMemoryContract"]
 

@@ -9,9 +9,9 @@ from typing import Annotated, Literal, NotRequired
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
-from tramai.core.attachments import Attachment, Document, Image
+from tramai.core.attachments import Document, Image
 from tramai.core.errors import ConfigurationError, StoreError
-from tramai.core.messages import Message, Role, ToolCall
+from tramai.core.messages import Attachment, Message, Role, ToolCall
 
 VERSION = 1
 

@@ -7,7 +7,7 @@ from typing import Any, get_args, get_origin
 from tramai_structured.reader import Reader
 
 
-class _Held:
+class _Key:
     """Carries a type past the cache's comparison, and keeps alive whatever its key knows by id."""
 
     __slots__ = ("type",)
@@ -23,7 +23,7 @@ class _Held:
 
 
 def reader_for(tp: Any) -> Reader:
-    return _class_reader(tp) if isinstance(tp, type) else _form_reader(_key(tp), _Held(tp))
+    return _class_reader(tp) if isinstance(tp, type) else _form_reader(_key(tp), _Key(tp))
 
 
 def _key(tp: Any) -> Hashable:
@@ -43,5 +43,5 @@ _class_reader = lru_cache(maxsize=256)(Reader)
 
 
 @lru_cache(maxsize=256)
-def _form_reader(key: Hashable, held: _Held) -> Reader:
+def _form_reader(key: Hashable, held: _Key) -> Reader:
     return Reader(held.type)

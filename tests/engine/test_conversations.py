@@ -16,7 +16,7 @@ from tramai import (
     operation,
     with_options,
 )
-from tramai.core.memory import scoped
+from tramai.core.protocols.memory import scoped
 from tramai.testing import FakeProvider
 from tramai_memory import MessageWindowChatMemory
 

@@ -14,7 +14,7 @@ from tests.support.crashing import PLACES, gated_flow, steps_run
 from tests.support.flows import failure_of
 from tests.support.programs import ROOT
 from tests.support.random_flows import committed, random_flow, run_to_the_end
-from tramai.core.memory import scoped
+from tramai.core.protocols.memory import scoped
 from tramai.flow import Cancelled, FlowRunner, RunBusyError, SqliteRunStore
 from tramai_memory import InMemorySessionStore, SqliteSessionStore
 

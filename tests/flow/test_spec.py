@@ -8,7 +8,8 @@ from pydantic import BaseModel
 
 from tests.support.specs import FUNCTIONS, Greeter, one_stage
 from tramai import ConfigurationError, TramaiEngine
-from tramai.flow import Completed, Flow, FlowRunner, StageContext, meter
+from tramai.flow import Completed, Flow, FlowRunner, StageContext
+from tramai.flow.schedule import meter
 from tramai.testing import FakeProvider
 from tramai_memory import InMemorySessionStore
 

@@ -10,7 +10,7 @@ from redis.backoff import NoBackoff
 from tests.memory.turns import DAMAGED, DAMAGED_INSIDE, NEWER, turn
 from tests.support.redis import HOST
 from tramai import ConfigurationError, StoreError
-from tramai.core.threads import resolved
+from tramai.concurrency.threads import resolved
 from tramai.storage.redis import Keys
 from tramai_memory import RedisChatMemory
 

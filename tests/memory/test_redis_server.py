@@ -10,7 +10,7 @@ from redis.crc import key_slot
 from tests.support.programs import run_python
 from tests.support.redis import Standalone
 from tramai import ConfigurationError, StoreError
-from tramai.core.threads import in_thread, resolved
+from tramai.concurrency.threads import in_thread, resolved
 from tramai.storage.redis import Keys, Server
 
 COUNT = "redis.call('SET', KEYS[2], ARGV[1]) return redis.call('INCR', KEYS[1])"

@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.programs import run
 from tramai import ConfigurationError, call_options
-from tramai.core.threads import call_plugin
+from tramai.concurrency.threads import call_plugin
 from tramai.flow import START, Flow, FlowRunner, StageContext
 from tramai_memory import InMemorySessionStore, RedisSessionStore, SqliteSessionStore
 from tramai_memory.testing import _ODD_IDS, _ODD_TEXT

@@ -47,7 +47,7 @@ def test_no_key_or_earlier_value_of_a_cleared_session_stays_on_disk(on_disk, pat
     def is_on_disk(id):
         return any(f"<{id}>".encode() in file.read_bytes() for file in path.parent.iterdir())
 
-    on_disk._database._link.connection.execute("PRAGMA synchronous = OFF")
+    on_disk._database._shared.connection.execute("PRAGMA synchronous = OFF")
     chance = random.Random(0)
     for _ in range(1500):
         id = str(chance.randrange(40))
@@ -60,7 +60,7 @@ def test_no_key_or_earlier_value_of_a_cleared_session_stays_on_disk(on_disk, pat
 
 def test_a_full_disk_saves_and_removes_nothing(on_disk):
     on_disk.save("a", {"n": 1, "old": 1})
-    on_disk._database._link.connection.execute("PRAGMA max_page_count = 1")
+    on_disk._database._shared.connection.execute("PRAGMA max_page_count = 1")
     with pytest.raises(StoreError, match="Free some space"):
         on_disk.save("a", {"n": 2, "big": "x" * 100_000}, ["old"])
     assert on_disk.load("a") == {"n": 1, "old": 1}

@@ -55,7 +55,7 @@ def test_a_turn_takes_as_many_steps_after_100_000_turns_as_after_100(memory, sql
             [more],
         )
         steps = []
-        memory._database._link.connection.set_progress_handler(lambda: steps.append(1), 1)
+        memory._database._shared.connection.set_progress_handler(lambda: steps.append(1), 1)
         assert memory.load("a") == turn("a") * 10
         memory.append("a", turn("a"))
         return len(steps)
@@ -71,7 +71,7 @@ def test_no_copy_of_cleared_text_stays_on_disk(memory, path, seed):
     def on_disk(id):
         return any(f"<{id}>".encode() in file.read_bytes() for file in path.parent.iterdir())
 
-    memory._database._link.connection.execute("PRAGMA synchronous = OFF")
+    memory._database._shared.connection.execute("PRAGMA synchronous = OFF")
     chance = random.Random(seed)
     for n in range(1500):
         id = str(chance.randrange(40))
@@ -98,7 +98,7 @@ def test_clear_says_so_when_a_reader_keeps_the_text(memory, sql, monkeypatch):
 
 def test_a_full_disk_raises_and_stores_nothing(memory):
     memory.append("a", turn("a"))
-    memory._database._link.connection.execute("PRAGMA max_page_count = 10")
+    memory._database._shared.connection.execute("PRAGMA max_page_count = 10")
     with pytest.raises(StoreError, match="Free some space"):
         memory.append("a", turn("b" * 100_000))
     assert memory.history("a") == turn("a")

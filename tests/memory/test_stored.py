@@ -18,13 +18,13 @@ from tramai import (
     call_options,
     operation,
 )
-from tramai.core.threads import call_plugin
+from tramai.concurrency.threads import call_plugin
 from tramai.testing import FakeProvider
 
 WRITER = """
 import asyncio, sys, tramai_memory
 from tramai import Message
-from tramai.core.threads import call_plugin
+from tramai.concurrency.threads import call_plugin
 memory = tramai_memory.{opening}
 async def write(name, count, padding):
     for n in range(int(count)):

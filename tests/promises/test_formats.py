@@ -16,7 +16,7 @@ from tests.support.planning import Model, planner_on
 from tests.support.programs import ROOT
 from tests.support.redis import redis_server  # noqa: F401
 from tramai import SqliteResponseCache, TramaiEngine, call_options
-from tramai.core.threads import resolved
+from tramai.concurrency.threads import resolved
 from tramai.flow import Flow, FlowRunner, Journal, SqliteRunStore
 from tramai.planner import Plan, SqlitePlanStore
 from tramai.redis import RedisResponseCache

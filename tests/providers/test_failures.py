@@ -20,7 +20,7 @@ from tramai import ProviderError
 from tramai.providers import OllamaProvider
 from tramai.providers.failures import retry_after
 from tramai.providers.reading import StreamReading, read_body
-from tramai.providers.redaction import SecretFilter, Secrets
+from tramai.providers.secrets import SecretFilter, Secrets
 from tramai.providers.wire import FORMATS
 
 

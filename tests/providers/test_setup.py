@@ -9,7 +9,7 @@ import respx
 from tests.support.providers import KEY, ask
 from tests.support.server import chat, messages, responses
 from tramai import ConfigurationError
-from tramai.core.provider import SchemaMode
+from tramai.core.protocols.provider import SchemaMode
 from tramai.providers import AnthropicProvider, OllamaProvider, OpenAIProvider
 from tramai.providers.vendors import PREFIXES, from_environment
 

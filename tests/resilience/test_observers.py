@@ -7,7 +7,6 @@ import pytest
 from tests.support.server import HANG, Server, chat_stream
 from tests.support.services import KINDS, Desk, Recorder, ask_by
 from tramai import Observation, ProviderError, TramaiEngine, with_options
-from tramai.engine import watch
 from tramai.providers import OpenAIProvider
 from tramai.testing import FakeProvider
 
@@ -91,7 +90,7 @@ async def test_a_hook_that_raises_is_logged_and_harms_nobody(is_async, caplog):
 
 
 async def test_a_stuck_observer_holds_up_neither_the_call_nor_other_observers(monkeypatch):
-    monkeypatch.setattr(watch, "_GRACE", 0.05)
+    monkeypatch.setattr("tramai.engine.hooks.observers._GRACE", 0.05)
     gate, done = asyncio.Event(), []
 
     async def note(*_):

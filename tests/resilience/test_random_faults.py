@@ -88,7 +88,7 @@ async def drive(engine, rng, pace):
     assert allowance._tokens - allowance.remaining_tokens == sum(
         r.usage.total_tokens for r in recorder.reports
     )
-    assert (allowance._held_tokens, allowance._line.empty) == (0, True)
+    assert (allowance._held_tokens, allowance._queue.empty) == (0, True)
     assert not engine._runtime.flights.get(dict)
     for route in engine._runtime.router._routes.values():
         assert route.circuit._probed_by is None

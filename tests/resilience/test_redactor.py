@@ -21,7 +21,7 @@ from tramai import (
     with_options,
 )
 from tramai.providers import OpenAIProvider
-from tramai.resilience.redaction.text import Tape
+from tramai.redaction.text import Tape
 from tramai.testing import FakeProvider
 
 CONTEXT = CallContext("Desk", "ask")

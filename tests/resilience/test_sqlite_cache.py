@@ -111,7 +111,7 @@ def test_the_file_stays_bounded_and_a_put_scans_nothing(path):
     with SqliteResponseCache(path, max_bytes=500_000) as cache:
         for n in range(2000):
             cache.put(f"{n:064}", b"x" * 300, 3600)
-        cache._database._link.connection.set_progress_handler(lambda: steps.append(1), 1)
+        cache._database._shared.connection.set_progress_handler(lambda: steps.append(1), 1)
         cache.put("a", VALUE, None)
     assert len(steps) < 900 < sql(path, "SELECT count(*) FROM tramai_cache")[0][0]
     assert path.stat().st_size < 750_000

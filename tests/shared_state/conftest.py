@@ -17,4 +17,4 @@ def url(request):
 
 @pytest.fixture
 def short_lease(monkeypatch):
-    monkeypatch.setattr("tramai.redis.link.LEASE", 0.5)
+    monkeypatch.setattr("tramai.redis.scripts.LEASE", 0.5)

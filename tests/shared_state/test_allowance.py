@@ -18,7 +18,7 @@ from tramai import (
     call_options,
     with_options,
 )
-from tramai.core.pool import Claim
+from tramai.core.protocols.allowance import Claim
 from tramai.redis import RedisAllowance
 from tramai.testing import FakeProvider
 

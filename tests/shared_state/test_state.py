@@ -118,7 +118,7 @@ async def test_unused_tokens_go_to_another_engine(engine):
 
 
 async def test_a_rate_limit_lets_more_through_when_its_window_has_passed(engine, monkeypatch):
-    monkeypatch.setattr("tramai.redis.pace.MINUTE", 0.6)
+    monkeypatch.setattr("tramai.redis.rate_limiter.MINUTE", 0.6)
     model = Model(requests_per_minute=1)
     one, two = [await engine(model) for _ in "12"]
     await one.ask("Hi")

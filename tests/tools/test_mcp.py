@@ -241,7 +241,7 @@ def test_a_refused_sign_in_names_the_address_and_no_secret(shared, rig):
     ],
 )
 def test_a_server_that_does_not_start_fails_the_call(rig, monkeypatch, command, reason):
-    monkeypatch.setattr("tramai.tools.mcp.link.MIN_START_TIME", 0)
+    monkeypatch.setattr("tramai.tools.mcp.server.MIN_START_TIME", 0)
     desk = rig.desk(command=command, env={"KEY": "a-secret"}, timeout=1 if "answer" in reason else 30)
     with pytest.raises(TramaiError, match=f"{re.escape(command[0])}.*{reason}") as caught:
         desk.say("s_pid")

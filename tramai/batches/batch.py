@@ -4,12 +4,12 @@ import contextvars
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sized
 from typing import Any, Generic, overload
 
-from tramai.batches.job import BatchOutcome, Item, Job, Value
+from tramai.batches.job import BatchOutcome, BatchRun, Item, Value
 from tramai.batches.patience import Patience
 from tramai.batches.progress import Progress, is_wanted
+from tramai.concurrency.loop_thread import LoopThread
 from tramai.core.checks import check_number
 from tramai.core.errors import ConfigurationError
-from tramai.engine.loop_thread import LoopThread
 from tramai.engine.proxy import awaitable_form
 from tramai.service.options import CURRENT, Options
 
@@ -25,7 +25,7 @@ class Batch(Generic[Item, Value]):
         self._patience = Patience(patience, concurrency)
         self._context = contextvars.copy_context()  # options are those of this moment, as for any call
 
-    def _job(self) -> Job:
+    def _job(self) -> BatchRun:
         items, self._items = self._items, None
         if items is None:
             raise ConfigurationError("A batch is iterated once. Call batch() again, or keep its outcomes.")
@@ -34,9 +34,9 @@ class Batch(Generic[Item, Value]):
             progress = Progress(len(items) if isinstance(items, Sized) else None)
             self._context.run(lambda: CURRENT.set(CURRENT.get().under(Options(observers=(progress,)))))
         source = aiter(items) if isinstance(items, AsyncIterable) else iter(items)
-        return Job(self._method, source, self._concurrency, self._patience, self._context, progress)
+        return BatchRun(self._method, source, self._concurrency, self._patience, self._context, progress)
 
-    def _read(self, job: Job) -> list[Any]:
+    def _read(self, job: BatchRun) -> list[Any]:
         if self._runtime is not None:
             self._runtime.check_open()
         return job.read()

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 
 from tramai.batches.patience import Patience
 from tramai.batches.progress import Progress
-from tramai.core.threads import call_plugin
+from tramai.concurrency.threads import call_plugin
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -26,7 +26,7 @@ class BatchOutcome(Generic[Item, Value]):
     error: Exception | None = None
 
 
-class Job:
+class BatchRun:
     """Its reader calls `step` until that gives nothing, so a slow reader slows the batch."""
 
     def __init__(

@@ -9,7 +9,7 @@ from enum import IntEnum
 from typing import Any
 
 from tramai.flow import Event, Journal
-from tramai.flow.history import History
+from tramai.flow.schedule.history import History
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _ENDINGS = {"completed": "output", "failed": "failure", "cancelled": "reason"}

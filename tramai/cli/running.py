@@ -15,7 +15,7 @@ from tramai.cli.stores import open_runs, open_sessions
 from tramai.core.errors import ConfigurationError, StoreError
 from tramai.engine.engine import TramaiEngine
 from tramai.flow import Event, Failed, Flow, FlowRunner, Journal, RunError, RunResult, lifecycle
-from tramai.flow.history import History
+from tramai.flow.schedule.history import History
 
 
 async def run(arguments: Namespace, named: Named, stack: AsyncExitStack) -> tuple[Exit, str]:

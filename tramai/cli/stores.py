@@ -4,8 +4,8 @@ import os
 from argparse import Namespace
 from contextlib import AsyncExitStack
 
-from tramai.core.sessions import SessionStore
 from tramai.flow import RunError, SqliteRunStore
+from tramai.storage.sessions import SessionStore
 from tramai_memory import RedisSessionStore, SqliteSessionStore
 
 

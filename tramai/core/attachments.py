@@ -2,11 +2,12 @@
 
 import mimetypes
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Self
 
 from tramai.core.errors import ConfigurationError
+from tramai.core.messages import Attachment
 
 _SIGNATURES = {
     b"\x89PNG\r\n\x1a\n": "image/png",
@@ -17,13 +18,8 @@ _SIGNATURES = {
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Attachment:
-    """Holds either `data` with its `media_type`, or a `url` that the vendor fetches."""
-
-    data: bytes | None = field(default=None, repr=False)
-    url: str | None = None
-    media_type: str | None = None
-    name: str | None = None
+class _File(Attachment):
+    """An attachment that checks itself, with the ways to make one."""
 
     _accepted: ClassVar[tuple[str, ...]] = ()
 
@@ -59,14 +55,14 @@ class Attachment:
         return cls(url=url)
 
 
-class Image(Attachment):
+class Image(_File):
     """A PNG, JPEG, GIF or WebP image."""
 
     __slots__ = ()
     _accepted = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
-class Document(Attachment):
+class Document(_File):
     """A PDF or a text file."""
 
     __slots__ = ()

@@ -16,11 +16,10 @@ TramaiError
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from tramai.core.results import CallReport
-    from tramai.core.usage import Usage
+from tramai.core.results import CallReport
+from tramai.core.usage import Usage
 
 # 498 is Groq's "no capacity".
 _TRANSIENT_STATUSES = frozenset({408, 409, 425, 429, 498})
@@ -29,7 +28,7 @@ _TRANSIENT_STATUSES = frozenset({408, 409, 425, 429, 498})
 class TramaiError(Exception):
     """The base of every error. `report` tells how the failed call went, and is `None` outside a call."""
 
-    report: "CallReport | None" = None
+    report: CallReport | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The default calls `__init__` with `args`, which loses keywords and garbles built messages.
@@ -52,7 +51,7 @@ class ProviderError(TramaiError):
         retry_after: float | None = None,
         route: str | None = None,
         out_of_quota: bool = False,
-        usage: "Usage | None" = None,
+        usage: Usage | None = None,
     ) -> None:
         super().__init__(message)
         if retryable is None:

@@ -1,14 +1,23 @@
 """What goes to a model and what comes back, in no vendor's format."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
-from tramai.core.attachments import Attachment
 from tramai.core.usage import Usage
 
 Role = Literal["system", "user", "assistant", "tool"]
 FinishReason = Literal["stop", "tool_calls", "length", "refusal"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Attachment:
+    """An `Image` or a `Document`: either `data` with its `media_type`, or a `url` that the vendor fetches."""
+
+    data: bytes | None = field(default=None, repr=False)
+    url: str | None = None
+    media_type: str | None = None
+    name: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

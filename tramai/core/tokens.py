@@ -4,8 +4,7 @@ from collections.abc import Iterable
 
 from pydantic_core import to_json
 
-from tramai.core.attachments import Attachment
-from tramai.core.messages import Message, ModelRequest
+from tramai.core.messages import Attachment, Message, ModelRequest
 
 # Stands in for `max_tokens` where a limit needs a number and the caller gave none.
 DEFAULT_OUTPUT_TOKENS = 4096

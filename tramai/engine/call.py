@@ -11,11 +11,11 @@ from tramai.core.messages import FinishReason, Message, ToolCall, ToolSpec
 from tramai.core.plugins import CallContext
 from tramai.core.results import CallReport
 from tramai.core.usage import NO_USAGE, Usage, total_cost
-from tramai.engine.output import PLAIN, Shape
-from tramai.engine.plan import Plan
+from tramai.engine.binding import Binding
+from tramai.engine.hooks.observers import Observers
+from tramai.engine.output import PLAIN, AnswerFormat
 from tramai.engine.runtime import Runtime
-from tramai.engine.sinks import Sink
-from tramai.engine.watch import Watch
+from tramai.engine.streams.views import Sink
 from tramai.resilience.prices import Tariff
 from tramai.service.options import Options
 
@@ -57,16 +57,16 @@ def _cost(charges: list[tuple[Tariff, Usage]]) -> float | None:
 @dataclass(slots=True, eq=False, repr=False)
 class Call:
     runtime: Runtime
-    plan: Plan
+    binding: Binding
     options: Options
     prompt: list[Message]  # as rendered, before any interceptor
     conversation_id: str | None
     sink: Sink | None = None
-    watch: Watch = field(default_factory=Watch)
+    observers: Observers = field(default_factory=Observers)
     tally: Tally = field(default_factory=Tally)
     deadline_at: float = math.inf
     tools: Sequence[ToolSpec] = ()
-    shape: Shape = PLAIN  # of the latest attempt
+    shape: AnswerFormat = PLAIN  # of the latest attempt
     report: CallReport | None = None
     _context: CallContext | None = None
 
@@ -74,8 +74,8 @@ class Call:
     def context(self) -> CallContext:
         if self._context is None:
             self._context = CallContext(
-                self.plan.operation.service,
-                self.plan.operation.name,
+                self.binding.operation.service,
+                self.binding.operation.name,
                 call_id=os.urandom(16).hex(),
                 namespace=self.options.namespace,
                 conversation_id=self.conversation_id,
@@ -84,7 +84,7 @@ class Call:
         return self._context
 
     def event(self, name: str, /, **attributes: Any) -> None:
-        self.watch.tell("on_engine_event", f"tramai.{name}", attributes)
+        self.observers.tell("on_engine_event", f"tramai.{name}", attributes)
 
 
 @dataclass(slots=True)

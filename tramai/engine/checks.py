@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from tramai.core.checks import Check, expect, mistakes, sift
-from tramai.engine.registry import ProviderRegistry, is_provider
+from tramai.engine.routes.registry import ProviderRegistry, is_provider
 from tramai.resilience.breaker import CircuitBreaker
 from tramai.resilience.budget import TokenBudget
 from tramai.resilience.prices import Price

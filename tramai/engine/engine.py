@@ -4,20 +4,20 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
+from tramai.concurrency.threads import call_plugin, in_thread
 from tramai.core.closing import Closing
 from tramai.core.errors import ConfigurationError
-from tramai.core.memory import ChatMemory, scoped
 from tramai.core.messages import Message, ToolCall
 from tramai.core.plugins import Observer, ResponseCache, StructuredOutput
-from tramai.core.provider import Provider
-from tramai.core.threads import call_plugin, in_thread
+from tramai.core.protocols.memory import ChatMemory, scoped
+from tramai.core.protocols.provider import Provider
+from tramai.engine.binding import NEEDS_MEMORY
 from tramai.engine.checks import check_arguments
-from tramai.engine.interceptors import Interceptors
-from tramai.engine.plan import NEEDS_MEMORY
+from tramai.engine.hooks.interceptors import Interceptors
 from tramai.engine.proxy import create_proxy
-from tramai.engine.registry import ProviderRegistry
-from tramai.engine.route import Policies
-from tramai.engine.router import Router
+from tramai.engine.routes.registry import ProviderRegistry
+from tramai.engine.routes.route import Policies
+from tramai.engine.routes.router import Router
 from tramai.engine.runtime import Runtime
 from tramai.resilience.breaker import CircuitBreaker
 from tramai.resilience.budget import TokenBudget

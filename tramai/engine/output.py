@@ -10,7 +10,7 @@ from pydantic_core import to_json
 from tramai.core.errors import ConfigurationError
 from tramai.core.messages import OutputSchema
 from tramai.core.plugins import StructuredOutput
-from tramai.core.provider import SchemaMode
+from tramai.core.protocols.provider import SchemaMode
 from tramai.service.definition import Operation
 from tramai_structured import ParseError
 from tramai_structured.reader import Reader
@@ -20,7 +20,7 @@ _INSTRUCTION = "Answer with one JSON value and nothing else. It must be valid un
 
 
 @dataclass(frozen=True, slots=True)
-class Shape:
+class AnswerFormat:
     """The schema as one kind of server gets it: natively (then there is a `form`), in the prompt, or both."""
 
     mode: SchemaMode | None = None
@@ -29,14 +29,14 @@ class Shape:
     instruction: str | None = None
 
 
-PLAIN = Shape()
+PLAIN = AnswerFormat()
 
 
 class Output:
     def __init__(self, operation: Operation, custom: StructuredOutput | None) -> None:
         self.type = operation.returns.type
         self.custom = custom
-        self._shapes: dict[SchemaMode | None, Shape] = {}
+        self._shapes: dict[SchemaMode | None, AnswerFormat] = {}
         self.schema: Mapping[str, Any] | None = None
         if self.type is str or self.type is type(None):
             if operation.returns.stream == "partials":
@@ -49,7 +49,7 @@ class Output:
         except TypeError as error:
             raise ConfigurationError(f"The return type cannot be used. {error}") from None
 
-    def shape(self, mode: SchemaMode | None) -> Shape:
+    def shape(self, mode: SchemaMode | None) -> AnswerFormat:
         if self.schema is None:
             return PLAIN
         if mode not in self._shapes:
@@ -58,12 +58,12 @@ class Output:
             name = re.sub(r"[^a-zA-Z0-9_-]", "_", str(self.schema.get("title") or "answer"))[:64]
             stated = form is None or mode is None or mode.in_prompt
             instruction = _INSTRUCTION + to_json(schema).decode() if stated else None
-            self._shapes[mode] = Shape(
+            self._shapes[mode] = AnswerFormat(
                 mode, form, OutputSchema(name, schema, native=form is not None), instruction
             )
         return self._shapes[mode]
 
-    def read(self, text: str, shape: Shape) -> Any:
+    def read(self, text: str, shape: AnswerFormat) -> Any:
         """The value in `text`. Raises a `ValueError` that tells the model what to correct."""
         if self.type is type(None):
             return None

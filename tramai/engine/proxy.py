@@ -7,12 +7,12 @@ from typing import Any, TypeVar, Unpack, cast, get_origin
 
 from tramai.core.checks import mistakes
 from tramai.core.errors import ConfigurationError
-from tramai.engine import path
-from tramai.engine.blocking_stream import BlockingStream
+from tramai.engine import steps
+from tramai.engine.binding import NEEDS_MEMORY, Binding, bind, with_overrides
 from tramai.engine.call import Call
-from tramai.engine.plan import NEEDS_MEMORY, Plan, make_plan, with_overrides
 from tramai.engine.runtime import Runtime
-from tramai.engine.stream import Stream
+from tramai.engine.streams.blocking import BlockingStream
+from tramai.engine.streams.stream import Stream
 from tramai.service.definition import read_service
 from tramai.service.options import CURRENT, NO_OPTIONS, OptionKeywords, Options
 
@@ -36,12 +36,12 @@ class _Method:
     A real `async def` would not do: it could take its options only once it is awaited.
     """
 
-    def __init__(self, runtime: Runtime, plan: Plan) -> None:
-        self._runtime, self._plan = runtime, plan
-        function, signature = plan.operation.function, plan.operation.signature
+    def __init__(self, runtime: Runtime, binding: Binding) -> None:
+        self._runtime, self._plan = runtime, binding
+        function, signature = binding.operation.function, binding.operation.signature
         for name in ("module", "name", "qualname", "code", "defaults", "kwdefaults"):
             setattr(self, f"__{name}__", getattr(function, f"__{name}__"))
-        self.__doc__ = function.__doc__ or plan.operation.description  # what a model reads if this is a tool
+        self.__doc__ = function.__doc__ or binding.operation.description  # read by a model, in a tool
         hints = {name: each.annotation for name, each in signature.parameters.items()}
         hints["return"] = signature.return_annotation
         self.__annotations__ = {name: hint for name, hint in hints.items() if hint is not signature.empty}
@@ -55,17 +55,17 @@ class _Method:
         returns, thread = self._plan.operation.returns, self._runtime.thread
         if returns.stream:
             return BlockingStream(Stream(call), thread) if returns.blocking else Stream(call)
-        return thread.run(path.run(call)) if returns.blocking else path.run(call)
+        return thread.run(steps.run(call)) if returns.blocking else steps.run(call)
 
     def begin(self, proxy: _Proxy, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
-        runtime, plan = self._runtime, self._plan
-        operation = plan.operation
+        runtime, binding = self._runtime, self._plan
+        operation = binding.operation
         runtime.check_open()
         arguments = self._bind(proxy, args, kwargs)
         options = CURRENT.get().under(proxy._tramai_options)
         conversation = arguments[operation.conversation] if operation.conversation else None
         if options.values:
-            plan = with_overrides(runtime, plan, options)
+            binding = with_overrides(runtime, binding, options)
             conversation = options.values.get("conversation_id") if conversation is None else conversation
         if conversation is not None:
             if not isinstance(conversation, str):
@@ -75,7 +75,7 @@ class _Method:
             if runtime.memory is None:
                 raise ConfigurationError(NEEDS_MEMORY)
         prompt = operation.prompt.messages(arguments, options.values.get("instructions"))
-        return Call(runtime, plan, options, prompt, conversation)
+        return Call(runtime, binding, options, prompt, conversation)
 
     def _bind(self, proxy: _Proxy, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         try:
@@ -99,8 +99,8 @@ def create_proxy(runtime: Runtime, service: Callable[..., T]) -> T:
     places: dict[str, list[str]] = {}
     for operation in read_service(declared, problems):
         found: list[str] = []
-        if plan := make_plan(runtime, operation, found):
-            members[operation.name] = _Method(runtime, plan)
+        if binding := bind(runtime, operation, found):
+            members[operation.name] = _Method(runtime, binding)
         for problem in dict.fromkeys(found):
             places.setdefault(problem, []).append(operation.name)
     problems += [f"{', '.join(names)}: {problem}" for problem, names in places.items()]
@@ -118,7 +118,7 @@ def awaitable_form(function: Any) -> tuple[Callable[[Any], Any], Runtime | None]
         raise ConfigurationError("A batch needs whole answers. Use a method that is not a stream.")
 
     async def call(item: Any) -> Any:
-        return await path.run(method.begin(function.__self__, (item,), {}))
+        return await steps.run(method.begin(function.__self__, (item,), {}))
 
     return call, method._runtime
 

@@ -5,7 +5,7 @@ from typing import Any
 from tramai.core.errors import StructuredOutputError
 from tramai.core.messages import Message
 from tramai.engine.call import Call, Transcript
-from tramai.engine.tool_loop import ToolLoop
+from tramai.engine.turn.loop import ToolLoop
 
 _CORRECTION = "Your reply could not be used:\n{}\nAnswer again in full, with this corrected."
 
@@ -17,12 +17,12 @@ async def valid_answer(call: Call, transcript: Transcript) -> Any:
         reply = await loop.reply(transcript, replies)
         replies += 1
         try:
-            value = call.plan.output.read(reply.content, call.shape)
+            value = call.binding.output.read(reply.content, call.shape)
             if call.sink is not None:
                 await call.sink.finish(value, reply.content)
         except ValueError as error:
-            call.watch.tell("on_structured_parse_failure", reply.content, str(error))
-            if replies > call.plan.settings.max_repairs or (call.sink is not None and call.sink.yielded):
+            call.observers.tell("on_structured_parse_failure", reply.content, str(error))
+            if replies > call.binding.settings.max_repairs or (call.sink is not None and call.sink.yielded):
                 raise StructuredOutputError(reply.content, replies, reason=str(error)) from error
             correction = [Message("user", _CORRECTION.format(error))]
         else:

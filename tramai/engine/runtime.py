@@ -7,13 +7,13 @@ from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from tramai.concurrency.loop_thread import LoopThread
+from tramai.concurrency.per_loop import PerLoop
 from tramai.core.errors import ConfigurationError
-from tramai.core.memory import ChatMemory
-from tramai.core.per_loop import PerLoop
 from tramai.core.plugins import Observer, ResponseCache, StructuredOutput
-from tramai.engine.interceptors import Interceptors
-from tramai.engine.loop_thread import LoopThread
-from tramai.engine.router import Router
+from tramai.core.protocols.memory import ChatMemory
+from tramai.engine.hooks.interceptors import Interceptors
+from tramai.engine.routes.router import Router
 from tramai.resilience.breaker import CircuitBreaker
 from tramai.resilience.budget import TokenBudget
 from tramai.resilience.retry import RetryPolicy

@@ -1,10 +1,10 @@
 """Typed graphs of stages that loop, fork, pause and survive a crash."""
 
 from tramai.flow.context import StageContext
+from tramai.flow.define.nodes import END, START, Skill
 from tramai.flow.events import Event
 from tramai.flow.flow import Flow
 from tramai.flow.journal import Journal
-from tramai.flow.nodes import END, START, Skill
 from tramai.flow.results import (
     Cancelled,
     Completed,

@@ -7,9 +7,9 @@ from weakref import WeakKeyDictionary
 from tramai.core.checks import suggest
 from tramai.core.errors import ConfigurationError
 from tramai.engine.engine import TramaiEngine
+from tramai.flow.define.graph import Graph
 from tramai.flow.events import Event
 from tramai.flow.flow import Flow
-from tramai.flow.graph import Graph
 from tramai.flow.results import RunError
 from tramai.flow.values import Json
 

@@ -8,11 +8,12 @@ from typing_extensions import TypeVar as DefaultTypeVar
 
 from tramai.core.checks import suggest
 from tramai.core.errors import ConfigurationError
-from tramai.flow.build import build_graph
 from tramai.flow.context import StageContext
-from tramai.flow.graph import Graph
-from tramai.flow.mermaid import to_mermaid
-from tramai.flow.nodes import (
+from tramai.flow.define.build import build_graph
+from tramai.flow.define.declaration import Declaration, SubFlow
+from tramai.flow.define.graph import Graph
+from tramai.flow.define.mermaid import to_mermaid
+from tramai.flow.define.nodes import (
     DeclaredRoute,
     Node,
     Parameters,
@@ -22,15 +23,15 @@ from tramai.flow.nodes import (
     Skill,
     Stage,
     StageSettings,
-    SubFlow,
+    unwrapped,
 )
 from tramai.flow.results import Failure
+from tramai.flow.spec.reader import read_spec
 
 In = DefaultTypeVar("In", default=Any)
 Out = DefaultTypeVar("Out", default=Any)
 T = TypeVar("T")
 R = TypeVar("R")
-AnyNode = TypeVar("AnyNode", bound=Node[Any])
 
 WithContext = Callable[[T, StageContext], R]
 OnFailure = Callable[[Failure], R] | WithContext[Failure, R]
@@ -76,7 +77,7 @@ class _StageDecorator(Protocol):
     def __call__(self, function: Callable[Parameters, T], /) -> Stage[Parameters, T, T]: ...
 
 
-class Flow(Generic[In, Out]):
+class Flow(Declaration, Generic[In, Out]):
     """A typed graph of stages. `retries`, `timeout` and `validate` are for stages that set none."""
 
     def __init__(
@@ -91,14 +92,16 @@ class Flow(Generic[In, Out]):
         timeout: float | None = None,
         validate: Callable[..., object] | None = None,
     ) -> None:
-        self.name, self.version = name, version
-        self._input, self._output, self._max_steps = input, output, max_steps
-        self._defaults = StageSettings(retries=retries, timeout=timeout, validate=validate)
-        self._nodes: list[Node[Any]] = []
-        self._routes: list[DeclaredRoute] = []
-        self._spec: Mapping[str, Any] | None = None  # the data that it was made from
-        self._given: Mapping[str, Any] = {}  # the functions that its data could name
-        self._built: Graph | None = None
+        super().__init__(
+            name,
+            input=input,
+            output=output,
+            version=version,
+            max_steps=max_steps,
+            retries=retries,
+            timeout=timeout,
+            validate=validate,
+        )
 
     @classmethod
     def from_spec(
@@ -108,9 +111,7 @@ class Flow(Generic[In, Out]):
         stages: "Mapping[str, Callable[..., Any] | Flow[Any, Any]] | None" = None,
     ) -> "Flow[Any, Any]":
         """A checked flow from JSON or a dictionary. `stages` has the functions and flows that it may name."""
-        from tramai.flow.spec.reader import read_spec  # which builds on this module
-
-        return read_spec(spec, {} if stages is None else stages)
+        return read_spec(Flow, spec, {} if stages is None else stages)
 
     def __repr__(self) -> str:
         return f"<Flow {self.name} {self.version}>"
@@ -145,8 +146,7 @@ class Flow(Generic[In, Out]):
             if not callable(function):
                 raise ConfigurationError(f"A stage is a function, not {function!r}. Give its name as name=.")
             own_name = function.name if isinstance(function, Stage) else getattr(function, "__name__", "")
-            plain = function._function if isinstance(function, Stage) else function
-            return self._add(Stage(name or own_name, plain, StageSettings(**settings)))
+            return self._add(Stage(name or own_name, unwrapped(function), StageSettings(**settings)))
 
         return add if function is None else add(function)
 
@@ -208,11 +208,6 @@ class Flow(Generic[In, Out]):
         if self._built is None:
             self._built = build_graph(self)
         return self._built
-
-    def _add(self, node: AnyNode) -> AnyNode:
-        self._nodes.append(node)
-        self._built = None
-        return node
 
 
 def _refuse_unknown(method: str, given: Mapping[str, Any], keywords: Any) -> None:

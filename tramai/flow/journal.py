@@ -10,8 +10,8 @@ from pydantic_core import from_json, to_json
 
 from tramai.core.errors import StoreError
 from tramai.flow.events import VERSION, Event
-from tramai.flow.history import History
 from tramai.flow.replay.page import render
+from tramai.flow.schedule.history import History
 
 
 @dataclass(frozen=True)

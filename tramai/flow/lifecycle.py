@@ -6,9 +6,8 @@ from typing import Any
 
 from tramai.core.checks import suggest
 from tramai.core.errors import ConfigurationError
+from tramai.flow.define.graph import Graph
 from tramai.flow.events import RECORDINGS, Event
-from tramai.flow.graph import Graph
-from tramai.flow.history import History
 from tramai.flow.results import (
     Cancelled,
     Completed,
@@ -19,6 +18,7 @@ from tramai.flow.results import (
     RunError,
     RunResult,
 )
+from tramai.flow.schedule.history import History
 from tramai.flow.stores.base import RunKey
 from tramai.flow.values import Json, copied, exact_json
 from tramai.service.options import CURRENT

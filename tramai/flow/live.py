@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
-from tramai.core.threads import resolved
+from tramai.concurrency.threads import resolved
 from tramai.flow.events import Event
 from tramai.flow.values import copied
 

@@ -6,26 +6,26 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 
+from tramai.concurrency.threads import call_plugin
 from tramai.core.checks import check_number
 from tramai.core.errors import ConfigurationError
-from tramai.core.memory import scoped
-from tramai.core.sessions import InMemorySessionStore, SessionStore
-from tramai.core.threads import call_plugin
+from tramai.core.protocols.memory import scoped
 from tramai.engine.engine import TramaiEngine
 from tramai.flow import lifecycle
 from tramai.flow.as_tool import flow_tool
 from tramai.flow.catalog import Catalog
+from tramai.flow.define.graph import Graph
 from tramai.flow.events import Event, Recording
-from tramai.flow.execution import Execution
+from tramai.flow.execute.execution import Execution
 from tramai.flow.flow import Flow, In, Out
-from tramai.flow.graph import Graph
-from tramai.flow.history import History
 from tramai.flow.journal import Journal
 from tramai.flow.live import Listener, feeding
 from tramai.flow.results import Failed, RunBusyError, RunError, RunResult
+from tramai.flow.schedule.history import History
 from tramai.flow.stores.base import Lease, RunKey, RunStore, RunSummary
 from tramai.flow.stores.in_process import InMemoryRunStore
 from tramai.service.options import CURRENT
+from tramai.storage.sessions import InMemorySessionStore, SessionStore
 
 _CANCEL_POLL = 0.02
 

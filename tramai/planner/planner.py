@@ -4,10 +4,10 @@ import uuid
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Protocol, get_args
 
+from tramai.concurrency.threads import call_plugin, resolved
 from tramai.core.checks import broken, mistakes, suggest
 from tramai.core.errors import ConfigurationError
-from tramai.core.memory import scoped
-from tramai.core.threads import call_plugin, resolved
+from tramai.core.protocols.memory import scoped
 from tramai.core.usage import total_cost
 from tramai.flow import lifecycle
 from tramai.flow.results import Completed, Failed, RunBusyError, RunError, RunResult

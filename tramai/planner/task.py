@@ -11,10 +11,10 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 from typing_extensions import TypeForm, TypeVar
 
-from tramai.core.attachments import Attachment
 from tramai.core.checks import mistakes
 from tramai.core.errors import ConfigurationError, TramaiError
 from tramai.core.json_schema import schema_type
+from tramai.core.messages import Attachment
 from tramai.core.usage import Usage
 from tramai.flow.results import Failure
 from tramai.flow.values import Codec

@@ -9,7 +9,7 @@ from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 from tramai.core.errors import ConfigurationError
 from tramai.core.loopback import is_loopback
 from tramai.providers.catalog import ANTHROPIC, AZURE, OLLAMA, OLLAMA_PORT, Vendor, vendor_at
-from tramai.providers.redaction import Secrets
+from tramai.providers.secrets import Secrets
 
 _HEADER_VALUE = re.compile(r"[!-~]+")
 _SECRET_PARAMETER = re.compile(r"key|token|secret|sig|pass|auth|code|credential", re.IGNORECASE)

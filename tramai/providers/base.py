@@ -10,7 +10,7 @@ from typing import Any
 from tramai.core.checks import check_number
 from tramai.core.errors import ConfigurationError, ProviderError
 from tramai.core.messages import ModelRequest, ModelResponse
-from tramai.core.provider import MAX_CONCURRENCY, SchemaMode
+from tramai.core.protocols.provider import MAX_CONCURRENCY, SchemaMode
 from tramai.providers.address import Address
 from tramai.providers.catalog import ANTHROPIC, AZURE, Vendor
 from tramai.providers.failures import from_status

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from urllib.parse import SplitResult
 
-from tramai.core.provider import SchemaMode
+from tramai.core.protocols.provider import SchemaMode
 
 _NEVER = r"(?!)"
 _ALWAYS = r""

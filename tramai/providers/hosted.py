@@ -3,7 +3,7 @@
 from typing import Literal
 
 from tramai.core.errors import ConfigurationError
-from tramai.core.provider import MAX_CONCURRENCY
+from tramai.core.protocols.provider import MAX_CONCURRENCY
 from tramai.providers.base import HttpProvider
 from tramai.providers.catalog import ANTHROPIC, OLLAMA, OPENAI, Vendor
 

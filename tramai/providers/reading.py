@@ -9,7 +9,7 @@ from tramai.core.messages import ModelResponse, ToolCall
 from tramai.providers.failures import from_payload, unreadable
 from tramai.providers.http.sse import EventParser
 from tramai.providers.http.transport import MAX_BODY, MAX_STREAM, too_large
-from tramai.providers.redaction import SecretFilter, Secrets
+from tramai.providers.secrets import SecretFilter, Secrets
 from tramai.providers.think import ThinkFilter, strip_think
 from tramai.providers.wire.common import Format
 

@@ -1,7 +1,7 @@
 """The providers that a model name's prefix sets up, with no registry."""
 
 from tramai.core.errors import ConfigurationError
-from tramai.core.provider import Provider
+from tramai.core.protocols.provider import Provider
 from tramai.providers.base import HttpProvider
 from tramai.providers.catalog import ANTHROPIC, HOSTED, OLLAMA
 

@@ -10,12 +10,12 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
+from tramai.concurrency.fifo_lock import FifoLock
+from tramai.concurrency.threads import STATE_LOCK, wake
 from tramai.core.errors import StoreError
-from tramai.core.line import Line
-from tramai.core.pool import Claim
-from tramai.core.threads import STATE_LOCK, wake
-from tramai.redis import link as links
-from tramai.redis.link import PRELUDE, Link, spawn
+from tramai.core.protocols.allowance import Claim
+from tramai.redis import scripts as links
+from tramai.redis.scripts import PRELUDE, Scripts, spawn
 from tramai.storage.redis import Argument
 
 _PATIENCE = 3.0  # seconds; longer than elsewhere, as giving up here fails a call
@@ -80,14 +80,14 @@ class Counts:
 class Account:
     """Shared by every `RedisAllowance` of one name in this process, so that those can come and go."""
 
-    def __init__(self, link: Link, key: str, period: float | None) -> None:
-        self._link, self._key, self._period = link, key, period
-        self.line = Line()
+    def __init__(self, scripts: Scripts, key: str, period: float | None) -> None:
+        self._scripts, self._key, self._period = scripts, key, period
+        self.queue = FifoLock()
         self.settled: asyncio.Future[None] | None = None  # what the first in line waits for
         self.last_failure = _NO_FAILURE
         self._charges: OrderedDict[str, tuple[int, float]] = OrderedDict()  # those that Redis did not take
         self._releases: OrderedDict[str, float] = OrderedDict()  # by ticket: when the lease ends anyway
-        self._paying = Line()
+        self._paying = FifoLock()
         self._retrying: asyncio.Task[None] | None = None
 
     async def read(self) -> Counts:
@@ -107,7 +107,7 @@ class Account:
     async def settle(self, ticket: str, tokens: int, cost: float) -> None:
         """Never fails: what Redis does not take now is sent later."""
         try:
-            await self._link.run_if_up(_SCRIPT, *self._request("settle", ticket, tokens, cost))
+            await self._scripts.run_if_up(_SCRIPT, *self._request("settle", ticket, tokens, cost))
         except BaseException as error:
             self.settle_later(ticket, tokens, cost)
             if not isinstance(error, Exception):
@@ -170,7 +170,7 @@ class Account:
 
     async def _run(self, operation: str, ticket: str, *numbers: Argument) -> Counts:
         try:
-            reply = await self._link.run(
+            reply = await self._scripts.run(
                 _SCRIPT, *self._request(operation, ticket, *numbers), patience=_PATIENCE
             )
         except StoreError as error:
@@ -191,13 +191,13 @@ _owing: set[Account] = set()  # kept until they have paid, even if their loop en
 
 def open_account(url_or_client: object, key: str, period: float | None) -> Account:
     if not isinstance(url_or_client, Hashable):
-        Link(url_or_client, purpose="allowance")  # raises, with what to pass instead
-    link = _link_to(url_or_client)
+        Scripts(url_or_client, purpose="allowance")  # raises, with what to pass instead
+    scripts = _scripts_for(url_or_client)
     with STATE_LOCK:
-        return _accounts.setdefault((url_or_client, key), Account(link, key, period))
+        return _accounts.setdefault((url_or_client, key), Account(scripts, key, period))
 
 
 @functools.lru_cache(maxsize=32)
-def _link_to(url_or_client: object) -> Link:
+def _scripts_for(url_or_client: object) -> Scripts:
     """Connections outlive the allowances that use them. They close with their loop."""
-    return Link(url_or_client, purpose="allowance")
+    return Scripts(url_or_client, purpose="allowance")

@@ -8,9 +8,9 @@ from typing import cast
 
 from tramai.core.checks import check_number
 from tramai.core.errors import AllowanceExceededError, ConfigurationError, StoreError
-from tramai.core.pool import Claim, Pool
+from tramai.core.protocols.allowance import BaseAllowance, Claim
 from tramai.redis.account import Counts, open_account
-from tramai.redis.link import LONGEST, keep_renewing, spawn
+from tramai.redis.scripts import LONGEST, keep_renewing, spawn
 from tramai.resilience.allowance import check_limits, fit
 from tramai.storage.redis import Keys
 
@@ -26,7 +26,7 @@ class Remaining:
     renews_in: float | None
 
 
-class RedisAllowance(Pool):
+class RedisAllowance(BaseAllowance):
     """At most `tokens`, and at most `cost` US dollars, for all processes that use `name`, in each `period`.
 
     `url_or_client` is a URL or a redis-py client: plain or asyncio, standalone, Sentinel or Cluster.
@@ -73,7 +73,7 @@ class RedisAllowance(Pool):
     async def _reserve(self, claim: Claim) -> tuple[Claim, object]:
         account, ticket = self._account, secrets.token_hex(12)
         try:
-            held = await self._hold(ticket, claim) if account.line.empty else None
+            held = await self._hold(ticket, claim) if account.queue.empty else None
             held = held or await self._wait(ticket, claim)
         except StoreError as error:
             account.settle_later(ticket, 0, 0.0)  # only the reply may have been lost
@@ -85,7 +85,7 @@ class RedisAllowance(Pool):
 
     async def _wait(self, ticket: str, claim: Claim) -> Claim:
         account, since, poll = self._account, time.monotonic(), _FIRST_POLL
-        async with account.line.turn():
+        async with account.queue.turn():
             account.raise_failure_since(since)
             try:
                 while True:

@@ -1,7 +1,7 @@
 """A response cache in Redis."""
 
 from tramai.core.checks import check_number
-from tramai.redis.link import LONGEST, PRELUDE, Store
+from tramai.redis.scripts import LONGEST, PRELUDE, Store
 
 _GET = PRELUDE + "return {redis.call('HGET', KEYS[1], 'value') or nil}"
 _PUT = f"""{PRELUDE}
@@ -21,10 +21,10 @@ class RedisResponseCache(Store):
         super().__init__(url_or_client, prefix, "response cache")
 
     async def get(self, key: str) -> bytes | None:
-        found = await self._link.run_if_up(_GET, [self._keys(key, "cache")])
+        found = await self._scripts.run_if_up(_GET, [self._keys(key, "cache")])
         return found[0] if found else None
 
     async def put(self, key: str, value: bytes, ttl: float | None) -> None:
         check_number("ttl", ttl, zero=True, optional=True)
         expiry = () if ttl is None else (min(ttl, LONGEST),)
-        await self._link.run_if_up(_PUT, [self._keys(key, "cache")], value, *expiry)
+        await self._scripts.run_if_up(_PUT, [self._keys(key, "cache")], value, *expiry)

@@ -5,8 +5,8 @@ import math
 import secrets
 from collections.abc import Callable
 
-from tramai.redis import link as links
-from tramai.redis.link import LONGEST, PRELUDE, Link, keep_renewing, spawn
+from tramai.redis import scripts
+from tramai.redis.scripts import LONGEST, PRELUDE, Scripts, keep_renewing, spawn
 from tramai.resilience.breaker import CircuitBreaker
 from tramai.resilience.health import Health, Tell
 from tramai.storage.redis import Argument
@@ -61,9 +61,9 @@ class SharedHealth(Health):
 
     shared = True
 
-    def __init__(self, link: Link, key: str, policy: CircuitBreaker | None, clock: Callable[[], float]):
+    def __init__(self, scripts: Scripts, key: str, policy: CircuitBreaker | None, clock: Callable[[], float]):
         super().__init__(policy, clock)
-        self._link, self._key, self._policy = link, key, policy
+        self._scripts, self._key, self._policy = scripts, key, policy
         self._asked_at = -math.inf
         self._clean = True  # Redis has nothing that a success would clear
         self._unshared_hold: tuple[float, float] | None = None
@@ -85,10 +85,10 @@ class SharedHealth(Health):
         if not await super().take_probe(tell):
             return False
         ticket = secrets.token_hex(12)
-        renewal = spawn(keep_renewing(lambda: self._ask(tell, "keep_probe", ticket, links.LEASE)))
+        renewal = spawn(keep_renewing(lambda: self._ask(tell, "keep_probe", ticket, scripts.LEASE)))
         self._probe = ticket, renewal
         try:
-            if await self._ask(tell, "take_probe", ticket, links.LEASE) is not False:
+            if await self._ask(tell, "take_probe", ticket, scripts.LEASE) is not False:
                 return True
         except BaseException:
             await self.free_probe(tell)
@@ -133,7 +133,7 @@ class SharedHealth(Health):
     async def _ask(self, tell: Tell, operation: str, ticket: str = "", *arguments: Argument) -> bool | None:
         """Redis's verdict, or `None` if it gave none."""
         keys = self._key, f"{self._key}:receipt:{ticket}"
-        reply = await self._link.share(tell, _SCRIPT, keys, operation, ticket, *arguments)
+        reply = await self._scripts.share(tell, _SCRIPT, keys, operation, ticket, *arguments)
         now = self._asked_at = self._clock()
         if reply is None:
             return None

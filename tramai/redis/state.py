@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from tramai.redis.health import SharedHealth
-from tramai.redis.link import Store
-from tramai.redis.pace import SharedPace
+from tramai.redis.rate_limiter import SharedRateLimiter
+from tramai.redis.scripts import Store
 from tramai.resilience.breaker import CircuitBreaker
 from tramai.resilience.health import Health
-from tramai.resilience.pace import Pace
+from tramai.resilience.rate_limiter import RateLimiter
 from tramai.resilience.state import RouteState
 
 
@@ -22,7 +22,9 @@ class RedisSharedState(Store, RouteState):
         super().__init__(url_or_client, prefix, "shared state")
 
     def _health(self, key: str, policy: CircuitBreaker | None, clock: Callable[[], float]) -> Health:
-        return SharedHealth(self._link, self._keys(key, "route"), policy, clock)
+        return SharedHealth(self._scripts, self._keys(key, "route"), policy, clock)
 
-    def _pace(self, key: str, requests: int | None, tokens: int | None, clock: Callable[[], float]) -> Pace:
-        return SharedPace(self._link, self._keys(key, "pace"), requests, tokens, clock)
+    def _rate_limiter(
+        self, key: str, requests: int | None, tokens: int | None, clock: Callable[[], float]
+    ) -> RateLimiter:
+        return SharedRateLimiter(self._scripts, self._keys(key, "pace"), requests, tokens, clock)

@@ -6,17 +6,17 @@ import os
 from dataclasses import replace
 from typing import cast
 
+from tramai.concurrency.fifo_lock import FifoLock
+from tramai.concurrency.threads import STATE_LOCK, wake
 from tramai.core.checks import check_number
 from tramai.core.errors import AllowanceExceededError, ConfigurationError
-from tramai.core.line import Line
-from tramai.core.pool import Claim, Pool
-from tramai.core.threads import STATE_LOCK, wake
+from tramai.core.protocols.allowance import BaseAllowance, Claim
 
 # Sums of floats drift by far less than this many dollars.
 COST_SLACK = 1e-12
 
 
-class Allowance(Pool):
+class Allowance(BaseAllowance):
     """At most `tokens`, and at most `cost` US dollars, for all the calls that are given it.
 
     Each request reserves the most it can spend before it is sent, so calls in flight cannot overspend.
@@ -30,7 +30,7 @@ class Allowance(Pool):
         self._spent_tokens = self._held_tokens = 0
         self._spent_cost = self._held_cost = 0.0
         self._pid = os.getpid()
-        self._line = Line()
+        self._queue = FifoLock()
         self._settled: asyncio.Future[None] | None = None
 
     @property
@@ -47,9 +47,9 @@ class Allowance(Pool):
         return f"Allowance(tokens={self._tokens}, cost={self._cost})"
 
     async def _reserve(self, claim: Claim) -> tuple[Claim, object]:
-        if self._line.empty and (held := self._hold(claim)):
+        if self._queue.empty and (held := self._hold(claim)):
             return held, held
-        async with self._line.turn():
+        async with self._queue.turn():
             while True:
                 # Listen first, so that a settlement from another thread is not missed.
                 settled = self._settled = asyncio.get_running_loop().create_future()

@@ -3,8 +3,8 @@
 import os
 from dataclasses import dataclass
 
+from tramai.concurrency.threads import STATE_LOCK
 from tramai.core.checks import check_number
-from tramai.core.threads import STATE_LOCK
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from cachetools import TLRUCache
 
+from tramai.concurrency.threads import STATE_LOCK
 from tramai.core.checks import check_number
-from tramai.core.threads import STATE_LOCK
 
 
 class InMemoryResponseCache:

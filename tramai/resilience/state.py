@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from tramai.resilience.breaker import CircuitBreaker
 from tramai.resilience.health import Health
-from tramai.resilience.pace import Pace
+from tramai.resilience.rate_limiter import RateLimiter
 
 
 class RouteState:
@@ -16,5 +16,7 @@ class RouteState:
     def _health(self, key: str, policy: CircuitBreaker | None, clock: Callable[[], float]) -> Health:
         return Health(policy, clock)
 
-    def _pace(self, key: str, requests: int | None, tokens: int | None, clock: Callable[[], float]) -> Pace:
-        return Pace(requests, tokens, clock)
+    def _rate_limiter(
+        self, key: str, requests: int | None, tokens: int | None, clock: Callable[[], float]
+    ) -> RateLimiter:
+        return RateLimiter(requests, tokens, clock)

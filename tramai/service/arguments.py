@@ -4,8 +4,8 @@ from typing import Any
 
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
-from tramai.core.attachments import Attachment
 from tramai.core.errors import ConfigurationError
+from tramai.core.messages import Attachment
 
 
 def as_text(value: Any) -> str:

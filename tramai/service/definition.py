@@ -8,7 +8,7 @@ from typing import Any, Generic, Protocol, get_origin
 from tramai.core.checks import sift, suggest
 from tramai.core.errors import ConfigurationError
 from tramai.core.hints import local_names, type_hints
-from tramai.core.memory import is_conversation_id
+from tramai.core.protocols.memory import is_conversation_id
 from tramai.service.decorators import OperationNote, ServiceNote, operation_note, service_note
 from tramai.service.generics import filled, type_arguments
 from tramai.service.prompt import Prompt

@@ -10,7 +10,7 @@ from typing import Any, Unpack
 from tramai.core.checks import expect, sift
 from tramai.core.errors import ConfigurationError
 from tramai.core.plugins import Observer
-from tramai.core.pool import Pool
+from tramai.core.protocols.allowance import BaseAllowance
 from tramai.service.settings import SETTING_CHECKS, SettingKeywords, optional_text
 
 
@@ -18,7 +18,7 @@ class OptionKeywords(SettingKeywords, total=False):
     namespace: str | None
     conversation_id: str | None
     instructions: str | None
-    allowance: Pool | None
+    allowance: BaseAllowance | None
     metadata: Mapping[str, Any]
     observers: Sequence[Observer]
 
@@ -42,7 +42,7 @@ _CHECKS = {
     "namespace": optional_text,
     "conversation_id": optional_text,
     "instructions": optional_text,
-    "allowance": expect("an Allowance", lambda value: value is None or isinstance(value, Pool)),
+    "allowance": expect("an Allowance", lambda value: value is None or isinstance(value, BaseAllowance)),
     "metadata": expect("a dictionary", lambda value: isinstance(value, Mapping)),
     "observers": check_observers,
 }
@@ -53,7 +53,7 @@ class Options:
     """Options as they pile up. Inner `values` replace outer ones; the other fields add up."""
 
     values: Mapping[str, Any] = field(default_factory=dict)
-    allowances: tuple[Pool, ...] = ()
+    allowances: tuple[BaseAllowance, ...] = ()
     metadata: Mapping[str, Any] = field(default_factory=dict)
     observers: tuple[Observer, ...] = ()
     deadline_at: float | None = None

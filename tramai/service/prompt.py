@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tramai.core.attachments import Attachment
-from tramai.core.messages import Message
+from tramai.core.messages import Attachment, Message
 from tramai.service.arguments import as_text, attachments_in
 from tramai.service.template import Template
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
+from tramai.concurrency.per_loop import PerLoop
+from tramai.concurrency.threads import STATE_LOCK, call_plugin
 from tramai.core.errors import ConfigurationError, StoreError
 from tramai.core.extras import require
 from tramai.core.masking import masked
-from tramai.core.per_loop import PerLoop
-from tramai.core.threads import STATE_LOCK, call_plugin
 
 Argument = str | bytes | int | float
 

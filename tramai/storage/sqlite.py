@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from tramai.core.errors import ConfigurationError, StoreError
-from tramai.storage.link import Link
+from tramai.storage.sqlite_connection import ForkSafeConnection
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
@@ -52,8 +52,8 @@ class Database:
         self._format, self._version, self._schema = format, version, schema
         self._synchronous, self._busy_timeout = synchronous, busy_timeout
         self._closed = False
-        self._link = Link()
-        weakref.finalize(self, self._link.disconnect, wait=False)
+        self._shared = ForkSafeConnection()
+        weakref.finalize(self, self._shared.disconnect, wait=False)
         with self.read():
             pass
 
@@ -82,21 +82,21 @@ class Database:
 
     def close(self) -> None:
         self._closed = True
-        self._link.disconnect()
+        self._shared.disconnect()
 
     @contextmanager
     def _transaction(self, begin: str) -> Iterator["Connection"]:
         import sqlite3
 
-        link = self._link
-        if not link.lock.acquire(timeout=self._busy_timeout):
+        shared = self._shared
+        if not shared.lock.acquire(timeout=self._busy_timeout):
             raise self._error("database is locked", _BUSY)
         try:
             if self._closed:
                 raise self._error("it was closed", "Open it again, or close it later.")
-            if link.connection is None:
-                link.connection = self._open()
-            with link.connection as connection:
+            if shared.connection is None:
+                shared.connection = self._open()
+            with shared.connection as connection:
                 connection.execute(begin)
                 self._has_format(connection)  # a newer release may have upgraded it meanwhile
                 yield connection
@@ -104,7 +104,7 @@ class Database:
             kind = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
             raise self._error(error, _FIXES.get(kind, _OTHER_FIX)) from error
         finally:
-            link.lock.release()
+            shared.lock.release()
 
     def _open(self) -> "Connection":
         try:

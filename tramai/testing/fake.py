@@ -9,9 +9,9 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from tramai.concurrency.threads import resolved
 from tramai.core.errors import ConfigurationError
 from tramai.core.messages import Message, ModelRequest, ModelResponse, ToolCall
-from tramai.core.threads import resolved
 from tramai.core.tokens import message_tokens, request_tokens
 from tramai.core.usage import Usage
 from tramai.providers.think import strip_think

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from tramai.providers.address import Address
-from tramai.providers.outgoing import GUARDS
+from tramai.providers.request_guard import GUARDS
 
 _RECORDING = ContextVar("tramai_recording", default=False)
 

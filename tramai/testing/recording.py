@@ -14,9 +14,9 @@ from pydantic_core import to_jsonable_python
 
 from tramai.core.errors import ProviderError, StoreError
 from tramai.core.messages import Message, ModelRequest, ModelResponse
-from tramai.core.provider import SchemaMode
+from tramai.core.protocols.provider import SchemaMode
 from tramai.core.usage import Usage
-from tramai.providers.redaction import Secrets
+from tramai.providers.secrets import Secrets
 
 _FORMAT = "tramai-recording"
 _VERSION = 1

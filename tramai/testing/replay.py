@@ -14,10 +14,10 @@ from typing import Any
 
 from tramai.core.errors import ConfigurationError, ProviderError
 from tramai.core.messages import ModelRequest, ModelResponse
-from tramai.core.provider import Provider, SchemaMode
-from tramai.engine.registry import is_provider
+from tramai.core.protocols.provider import Provider, SchemaMode
+from tramai.engine.routes.registry import is_provider
 from tramai.providers.base import HttpProvider
-from tramai.providers.redaction import Secrets
+from tramai.providers.secrets import Secrets
 from tramai.testing.guard import recording
 from tramai.testing.recording import Exchange, Failure, Recording, Reply, as_text, described, load, save
 

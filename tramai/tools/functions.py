@@ -10,11 +10,11 @@ from pydantic import Field, with_config
 from pydantic.fields import FieldInfo
 from typing_extensions import TypedDict
 
+from tramai.concurrency.threads import call_plugin
 from tramai.core.errors import ConfigurationError
 from tramai.core.hints import local_names, type_hints
 from tramai.core.json_schema import schema_type
-from tramai.core.memory import is_conversation_id
-from tramai.core.threads import call_plugin
+from tramai.core.protocols.memory import is_conversation_id
 from tramai.tools.definition import Tool, ToolContext, Traits
 from tramai.tools.docstrings import read_docstring
 from tramai_structured.reader import Reader

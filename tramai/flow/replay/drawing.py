@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tramai.flow.arrows import Arrow, arrows, is_last, routes_by_source
+from tramai.flow.define.arrows import Arrow, arrows, is_last, routes_by_source
 from tramai.flow.replay.layout import Box, Line, arrange
 from tramai.flow.replay.steps import StepRecord
 from tramai.flow.values import Json
@@ -15,7 +15,7 @@ _STATUSES = ("failed", "waiting", "unfinished", "interrupted", "stopped", "compl
 
 
 @dataclass(frozen=True, slots=True)
-class Shape:
+class Figure:
     path: str
     name: str
     caption: str
@@ -36,7 +36,7 @@ class Stroke:
 
 @dataclass(frozen=True, slots=True)
 class Drawing:
-    shapes: list[Shape]
+    shapes: list[Figure]
     strokes: list[Stroke]
     width: float
     height: float
@@ -54,7 +54,7 @@ def _drawing(outline: Json, prefix: str, visits: dict[str, list[StepRecord]], co
     for stage in [{"name": "START", "kind": "end"}, *outline["stages"]]:
         shapes[stage["name"]] = _shape(stage, prefix + stage["name"], visits)
     reached = "completed" if completions else "unvisited"
-    shapes["END"] = Shape(f"{prefix}END", "END", "END", "end", reached, completions, Box(56, 22), None)
+    shapes["END"] = Figure(f"{prefix}END", "END", "END", "end", reached, completions, Box(56, 22), None)
     routes, taken = routes_by_source(outline), Counter[tuple[str, int | None, str]]()
     for name in shapes:
         for step in visits[prefix + name]:
@@ -70,7 +70,7 @@ def _drawing(outline: Json, prefix: str, visits: dict[str, list[StepRecord]], co
     return Drawing(list(shapes.values()), sorted(strokes, key=lambda stroke: bool(stroke.taken)), *size)
 
 
-def _shape(stage: Json, path: str, visits: dict[str, list[StepRecord]]) -> Shape:
+def _shape(stage: Json, path: str, visits: dict[str, list[StepRecord]]) -> Figure:
     steps, kind, inner = visits[path], stage["kind"], None
     statuses = {step.verdict for step in steps}
     status = next((each for each in _STATUSES if each in statuses), "unvisited")
@@ -80,7 +80,7 @@ def _shape(stage: Json, path: str, visits: dict[str, list[StepRecord]]) -> Shape
     if kind == "flow":
         inner = _drawing(stage["flow"], f"{path}/", visits, sum(step.status == "completed" for step in steps))
         box = Box(max(width, inner.width + 28), inner.height + 48)
-    return Shape(path, stage["name"], caption, kind, status, len(steps), box, inner)
+    return Figure(path, stage["name"], caption, kind, status, len(steps), box, inner)
 
 
 def _moves(step: StepRecord, routes: list[Json]) -> list[tuple[int | None, str]]:

@@ -11,12 +11,12 @@ from importlib.resources import files
 import jinja2
 
 from tramai.core.errors import StoreError
-from tramai.flow.arrows import arrows
+from tramai.flow.define.arrows import arrows
 from tramai.flow.events import DETAILED, Event
-from tramai.flow.history import History
 from tramai.flow.replay.drawing import draw
 from tramai.flow.replay.steps import folded, gather
 from tramai.flow.replay.timeline import Timeline
+from tramai.flow.schedule.history import History
 from tramai.flow.values import Json
 
 # A browser would drop or hide these, so they are shown as their pictures, such as ␀.

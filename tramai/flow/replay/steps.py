@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from tramai.core.usage import total_cost
 from tramai.flow.events import Event
-from tramai.flow.history import History
 from tramai.flow.replay.timeline import Moment, Timeline
+from tramai.flow.schedule.history import History
 from tramai.flow.values import Json
 
 _FEW, _MANY = 4, 12

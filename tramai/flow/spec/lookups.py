@@ -7,7 +7,8 @@ from typing import Any, cast
 
 from pydantic_core import to_json
 
-from tramai.flow.context import StageContext, StepContext
+from tramai.flow.context import StageContext
+from tramai.flow.schedule.step_context import StepContext
 from tramai.flow.spec.mistakes import Mistakes, shown, within
 from tramai.flow.values import Json
 

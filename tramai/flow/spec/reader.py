@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any, get_args
+from typing import Any, Generic, TypeVar, get_args
 
 from tramai.core.errors import ConfigurationError
-from tramai.flow.build import _build
-from tramai.flow.flow import Flow
-from tramai.flow.nodes import Scope, Skill, Stage, StageSettings
+from tramai.flow.define.build import _build
+from tramai.flow.define.declaration import Declaration, SubFlow
+from tramai.flow.define.nodes import Pause, Scope, Skill, Stage, StageSettings, unwrapped
 from tramai.flow.spec.document import FORMAT, read_document
 from tramai.flow.spec.mistakes import ANYTHING, LIST, OBJECT, TEXT, Mistakes, Rule, whole, within
 from tramai.flow.spec.prompts import PROMPT_RULES, prompt_function
@@ -22,6 +22,8 @@ MAX_NESTING = 8
 
 _SCHEMA: Rule = ('a JSON Schema, such as {"type": "string"}', OBJECT[1])
 _TYPES = {"input": _SCHEMA, "output": _SCHEMA}
+AnyFlow = TypeVar("AnyFlow", bound=Declaration)
+
 _FLOW_RULES: dict[str, Rule] = {
     "format": (str(FORMAT), lambda value: type(value) is int and value == FORMAT),
     "name": TEXT,
@@ -45,25 +47,28 @@ _KINDS: dict[str, dict[str, Rule]] = {
 }
 
 
-def read_spec(spec: object, given: Mapping[str, Any]) -> Flow[Any, Any]:
+def read_spec(kind: type[AnyFlow], spec: object, given: Mapping[str, Any]) -> AnyFlow:
+    """`kind` is `Flow`, which imports this module."""
     if not isinstance(given, Mapping) or not all(
-        isinstance(name, str) and (callable(each) or isinstance(each, Flow)) for name, each in given.items()
+        isinstance(name, str) and (callable(each) or isinstance(each, Declaration))
+        for name, each in given.items()
     ):
         raise ConfigurationError('stages must be a dictionary of functions by name, as in {"send": send}.')
     found = Mistakes()
     data = read_document(spec, found)
-    flow = _Reader(given, found).flow(data, "", {}, 1)
+    flow = _DefinitionReader(kind, given, found).flow(data, "", {}, 1)
     if flow is None or found.lines:
         raise found.error()
     return flow
 
 
-class _Reader:
-    def __init__(self, given: Mapping[str, Any], found: Mistakes) -> None:
+class _DefinitionReader(Generic[AnyFlow]):
+    def __init__(self, kind: type[AnyFlow], given: Mapping[str, Any], found: Mistakes) -> None:
+        self._kind = kind
         self._given, self._found, self._schemas = dict(given), found, Schemas(found)
         self._stages = self._routes = 0
 
-    def flow(self, data: Json, place: str, skills: Mapping[str, Skill], depth: int) -> Flow[Any, Any] | None:
+    def flow(self, data: Json, place: str, skills: Mapping[str, Skill], depth: int) -> AnyFlow | None:
         found, before = self._found, len(self._found.lines)
         fields = found.fields(place, data, _FLOW_RULES, ("name", "stages", "routes"))
         stages, routes = fields.get("stages", {}), fields.get("routes", [])
@@ -73,7 +78,7 @@ class _Reader:
                 f"A flow definition may have at most {MAX_STAGES} stages, {MAX_ROUTES:,} routes and "
                 f"{MAX_NESTING} levels of flows. Make it smaller."
             )
-        flow: Flow[Any, Any] = Flow(
+        flow = self._kind(
             fields.get("name", "unnamed"),
             input=self._schemas.type_of(fields, "input", place),
             output=self._schemas.type_of(fields, "output", place),
@@ -84,7 +89,7 @@ class _Reader:
         skills = {**skills, **read_skills(fields.get("skills", {}), within(place, "skills"), found)}
         for name, stage in stages.items():
             if not self._stage(flow, name, stage, within(within(place, "stages"), name), skills, depth):
-                flow.pause(name)  # stands in, so that the routes can still be checked
+                flow._add(Pause(name, Any, Any))  # stands in, so that the routes can still be checked
         for position, each in enumerate(routes):
             if route := read_route(each, stages, within(within(place, "routes"), position), found):
                 flow._routes.append(route)
@@ -93,7 +98,7 @@ class _Reader:
         return flow if len(found.lines) == before else None
 
     def _stage(
-        self, flow: Flow[Any, Any], name: str, data: Json, place: str, skills: Mapping[str, Skill], depth: int
+        self, flow: Declaration, name: str, data: Json, place: str, skills: Mapping[str, Skill], depth: int
     ) -> bool:
         """Whether it could be added."""
         found = self._found
@@ -110,7 +115,7 @@ class _Reader:
         input = self._schemas.type_of(fields, "input", place)
         output = self._schemas.type_of(fields, "output", place, str if kind == "prompt" else Any)
         if kind == "pause":
-            flow.pause(name, input=input, output=output)
+            flow._add(Pause(name, input, output))
             return True
         made: Any
         if kind == "prompt":
@@ -119,23 +124,26 @@ class _Reader:
             made = self.flow(fields[kind], within(place, kind), skills, depth + 1)
         else:
             made = self._named(kind, fields.get(kind), within(place, kind))
-        if isinstance(made, Flow):
-            flow.include(made, name=name, scope=fields.get("scope", "call"))
+        if isinstance(made, Declaration):
+            flow._add(SubFlow(name or made.name, made, fields.get("scope", "call")))
             return True
         own = made._settings if isinstance(made, Stage) else StageSettings()
         settings = read_settings(fields, own, skills, place, found)
         if made is not None:
-            stage = flow.stage(made)
-            stage.name, stage._settings = name, settings
+            flow._add(Stage(name, unwrapped(made), settings))
         return made is not None
 
     def _named(self, kind: str, name: str | None, place: str) -> Any:
-        known = {key: each for key, each in self._given.items() if isinstance(each, Flow) == (kind == "flow")}
+        known = {
+            key: each
+            for key, each in self._given.items()
+            if isinstance(each, Declaration) == (kind == "flow")
+        }
         if name is not None and name not in known:
             self._found.unknown(place, f"given {kind}", name, known)
         return known.get(name or "")
 
-    def _check_graph(self, flow: Flow[Any, Any], stages: Mapping[str, Json], place: str) -> None:
+    def _check_graph(self, flow: Declaration, stages: Mapping[str, Json], place: str) -> None:
         problems: list[str] = []
         graph = _build(flow, (), problems)
         flow._built = None if problems else graph

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from tramai.flow.context import StageContext
-from tramai.flow.nodes import DeclaredRoute
+from tramai.flow.define.nodes import DeclaredRoute
 from tramai.flow.spec.conditions import read_condition
 from tramai.flow.spec.lookups import read_value, sources_of
 from tramai.flow.spec.mistakes import ANYTHING, NAMES, TEXT, Mistakes, Rule, whole, within

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from tramai.flow.context import StageContext
-from tramai.flow.nodes import Skill, StageSettings
+from tramai.flow.define.nodes import Skill, StageSettings
 from tramai.flow.results import Reject
 from tramai.flow.spec.conditions import read_condition
 from tramai.flow.spec.lookups import read_value, sources_of

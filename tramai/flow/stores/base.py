@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tramai.core.threads import wake
+from tramai.concurrency.threads import wake
 from tramai.flow.events import Event
 from tramai.flow.results import RunBusyError, RunError
 

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
+from tramai.concurrency.threads import STATE_LOCK, in_thread
 from tramai.core.closing import Closing
 from tramai.core.errors import ConfigurationError, StoreError
-from tramai.core.threads import STATE_LOCK, in_thread
 from tramai.flow.events import VERSION, Event
 from tramai.flow.journal import decode
 from tramai.flow.stores import sqlite_tables as tables

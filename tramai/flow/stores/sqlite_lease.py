@@ -11,7 +11,7 @@ from tramai.flow.events import Event, encode
 from tramai.flow.results import RunBusyError
 from tramai.flow.stores import sqlite_tables as tables
 from tramai.flow.stores.base import Lease, RunKey
-from tramai.flow.stores.sqlite_writer import Job, Writer
+from tramai.flow.stores.sqlite_writer import Write, Writer
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
@@ -112,4 +112,4 @@ class SqliteLease(Lease):
             self._events, self._lines = [], []
         if self._waiters:
             waiters, self._waiters = self._waiters, []
-            self._writer.submit(Job(self.flush, waiters, on_error=self.interrupt))
+            self._writer.submit(Write(self.flush, waiters, on_error=self.interrupt))

@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
+from tramai.concurrency.threads import STATE_LOCK, wake
 from tramai.core.errors import StoreError
-from tramai.core.threads import STATE_LOCK, wake
 from tramai.flow.results import RunBusyError, RunError
 from tramai.flow.stores import sqlite_tables as tables
 from tramai.storage.sqlite import Database
@@ -26,7 +26,7 @@ _CANCEL_POLL = 0.05
 _LONGEST_HEARTBEAT = 0.5
 
 
-class Held(Protocol):
+class Renewable(Protocol):
     def flush(self, connection: "Connection") -> None:
         """Write what is ready, and renew the lease."""
 
@@ -34,7 +34,7 @@ class Held(Protocol):
 
 
 @dataclass(slots=True)
-class Job:
+class Write:
     """`waiters` are woken once `work` is committed, or has failed."""
 
     work: Callable[["Connection"], Any]
@@ -49,14 +49,14 @@ class Writer:
 
     def __init__(self, database: Database, lease: float) -> None:
         self.database, self.lease, self.pid = database, lease, os.getpid()
-        self.held: dict[str, Held] = {}  # by owner; only jobs touch it
+        self.held: dict[str, Renewable] = {}  # by owner; only jobs touch it
         self.abandoned: set[str] = set()  # owners that have stopped, and could not say so in the file
         self._heartbeat = min(lease / 5, _LONGEST_HEARTBEAT)
-        self._jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[Write] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
         self._prepared: Connection | None = None
 
-    def submit(self, job: Job) -> None:
+    def submit(self, job: Write) -> None:
         if self.pid != os.getpid():
             self._finish([job], StoreError("This run belongs to the process that this one was forked from."))
             return
@@ -74,7 +74,7 @@ class Writer:
 
     async def do(self, work: Callable[["Connection"], T]) -> T:
         """Once this has begun, `work` is done even if the caller is cancelled."""
-        job = Job(work, [asyncio.get_running_loop().create_future()])
+        job = Write(work, [asyncio.get_running_loop().create_future()])
         self.submit(job)
         await job.waiters[0]
         if job.error is not None:
@@ -112,13 +112,13 @@ class Writer:
                 self._thread = None
             return self._thread is not None
 
-    def _waiting(self, patience: float) -> list[Job]:
+    def _waiting(self, patience: float) -> list[Write]:
         jobs = []
         with contextlib.suppress(queue.Empty):
             jobs.append(self._jobs.get(timeout=patience))
         return jobs + [self._jobs.get() for _ in range(self._jobs.qsize())]
 
-    def _commit(self, jobs: list[Job], beats: bool) -> None:
+    def _commit(self, jobs: list[Write], beats: bool) -> None:
         with self.database.write() as connection:
             if connection is not self._prepared:  # for inserts too, as one splits the first page
                 self._prepared = connection.execute("PRAGMA secure_delete = ON").connection
@@ -138,7 +138,7 @@ class Writer:
             if owner in self.held:
                 self.held[owner].interrupt(json.loads(reason))
 
-    def _finish(self, jobs: list[Job], error: Exception | None = None) -> None:
+    def _finish(self, jobs: list[Write], error: Exception | None = None) -> None:
         for job in jobs:
             if error is not None:
                 job.error = error

@@ -9,18 +9,18 @@ from pydantic_core import from_json, to_json
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
+from tramai.concurrency.threads import call_plugin
 from tramai.core.errors import ConfigurationError
-from tramai.core.sessions import SessionStore
-from tramai.core.threads import call_plugin
 from tramai.flow.catalog import Catalog
 from tramai.flow.events import Event, is_recorded
-from tramai.flow.performer import Performer
+from tramai.flow.execute.stage_runner import StageRunner
 from tramai.flow.results import Failure, RunError
-from tramai.flow.step import Step
+from tramai.flow.schedule.step import Step
 from tramai.flow.temporal import wire
 from tramai.flow.temporal.library import Library
-from tramai.flow.temporal.reader import Reader
+from tramai.flow.temporal.reader import HistoryReader
 from tramai.service.options import call_options
+from tramai.storage.sessions import SessionStore
 
 HEARTBEAT = 0.5  # seconds. A cancellation comes as the answer to one.
 _CACHE_BYTES = 64_000_000
@@ -81,7 +81,7 @@ class Activities:
                 events.append(event)
 
         with call_options(namespace=namespace):
-            return await Performer(graph, step, self._catalog.services(graph), emit).run()
+            return await StageRunner(graph, step, self._catalog.services(graph), emit).run()
 
     async def _unpack(self, piece: bytes, packed: bytes) -> dict[str, Any]:
         fields, run = from_json(packed), activity.info().workflow_run_id
@@ -95,7 +95,7 @@ class Activities:
         if key not in self._values:
             async with self._reading:
                 if key not in self._values:
-                    reader = Reader(activity.client(), info.workflow_id or "", info.workflow_run_id)
+                    reader = HistoryReader(activity.client(), info.workflow_id or "", info.workflow_run_id)
                     await reader.read()
                     self._values.update(((key[0], each), text) for each, text in reader.values.items())
         if key not in self._values:

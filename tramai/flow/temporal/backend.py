@@ -9,18 +9,18 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
+from tramai.flow.define.graph import Graph
 from tramai.flow.events import Event
-from tramai.flow.graph import Graph
-from tramai.flow.history import History
 from tramai.flow.results import Failure
-from tramai.flow.step import Step
+from tramai.flow.schedule.history import History
+from tramai.flow.schedule.step import Step
 from tramai.flow.temporal import wire
 from tramai.flow.temporal.outbox import Handle, Outbox
 from tramai.flow.values import Json
 
 ATTEMPTS = 3  # for lost workers only. With no cap, a stage that blocks its loop would repeat for ever.
 _HEARTBEAT_TIMEOUT = timedelta(seconds=10)
-_NO_TIMEOUT = timedelta(days=3650)  # Temporal wants one, but a stage's timeout is the performer's
+_NO_TIMEOUT = timedelta(days=3650)  # Temporal wants one, but a stage's timeout is the stage_runner's
 # Temporal terminates a workflow at 51,200 events or 50 MB. The rest is for steps that have started.
 _MAX_EVENTS, _MAX_BYTES = 40_000, 40_000_000
 # A workflow task has 2 s to start its activities, and 2,000 pending ones stall a run.

@@ -5,8 +5,8 @@ from typing import Any
 from temporalio.client import Client
 
 from tramai.core.errors import ConfigurationError
+from tramai.flow.define.graph import Graph
 from tramai.flow.flow import Flow
-from tramai.flow.graph import Graph
 from tramai.flow.lifecycle import checked_id
 
 

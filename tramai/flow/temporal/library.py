@@ -8,8 +8,8 @@ from cachetools import LRUCache
 from pydantic_core import to_json
 
 from tramai.core.errors import ConfigurationError
+from tramai.flow.define.graph import Graph
 from tramai.flow.flow import Flow
-from tramai.flow.graph import Graph
 from tramai.flow.results import RunError
 from tramai.flow.temporal.checks import graph_of
 from tramai.flow.values import Json

@@ -14,15 +14,15 @@ from temporalio.exceptions import ApplicationError
 
 from tramai.core.errors import ConfigurationError, StoreError, TramaiError
 from tramai.flow.events import Event
-from tramai.flow.history import History
 from tramai.flow.results import RunError
+from tramai.flow.schedule.history import History
 from tramai.flow.temporal import wire
 
 _PATIENCE = 10.0  # seconds for some worker to get past a failed workflow task
 _ERRORS = {error.__name__: error for error in (ConfigurationError, RunError)}
 
 
-class Reader:
+class HistoryReader:
     """`refusal` says why the run never began, and `obstacle` why no worker can go on with it."""
 
     def __init__(self, client: Client, workflow_id: str, workflow_run_id: str | None = None) -> None:

@@ -12,7 +12,7 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from tramai.core.errors import ConfigurationError, StoreError
-from tramai.core.memory import scoped
+from tramai.core.protocols.memory import scoped
 from tramai.flow import lifecycle
 from tramai.flow.events import Event, Recording
 from tramai.flow.flow import Flow, In, Out
@@ -22,7 +22,7 @@ from tramai.flow.results import Failed, Failure, RunError, RunResult
 from tramai.flow.stores.base import RunKey
 from tramai.flow.temporal import wire
 from tramai.flow.temporal.checks import check_connection, graph_of
-from tramai.flow.temporal.reader import Reader
+from tramai.flow.temporal.reader import HistoryReader
 
 _MAX_REASON = 4000
 
@@ -99,7 +99,7 @@ class TemporalRunner:
         with _reaching_temporal():
             return Journal(run_id, (await self._read(lifecycle.run_key(run_id))).events)
 
-    async def _start(self, key: RunKey, start: bytes) -> Reader:
+    async def _start(self, key: RunKey, start: bytes) -> HistoryReader:
         try:
             handle = await self._client.start_workflow(
                 wire.WORKFLOW,
@@ -110,15 +110,15 @@ class TemporalRunner:
             )
         except WorkflowAlreadyStartedError:
             return await self._read(key)
-        return Reader(self._client, handle.id, handle.result_run_id)
+        return HistoryReader(self._client, handle.id, handle.result_run_id)
 
-    async def _find(self, key: RunKey) -> Reader | None:
-        reader = Reader(self._client, self._id(key))
+    async def _find(self, key: RunKey) -> HistoryReader | None:
+        reader = HistoryReader(self._client, self._id(key))
         with _unless_missing():
             await reader.read()
         return reader if reader.events and reader.refusal is None else None
 
-    async def _read(self, key: RunKey) -> Reader:
+    async def _read(self, key: RunKey) -> HistoryReader:
         if (reader := await self._find(key)) is None:
             raise key.unknown()
         return reader
@@ -127,7 +127,7 @@ class TemporalRunner:
         return wire.short_id(f"tramai:{scoped(None, self._task_queue)}:{scoped(*key)}")
 
 
-async def _send(key: RunKey, reader: Reader, events: list[Event]) -> None:
+async def _send(key: RunKey, reader: HistoryReader, events: list[Event]) -> None:
     lines = wire.event_lines(events)
     if problem := wire.size_problem("The answers", lines):
         raise RunError(problem)
@@ -145,7 +145,7 @@ async def _send(key: RunKey, reader: Reader, events: list[Event]) -> None:
         raise reader.obstacle or error from None
 
 
-async def _wait(reader: Reader, on_event: Listener | None) -> None:
+async def _wait(reader: HistoryReader, on_event: Listener | None) -> None:
     """Until the run's next ending."""
     last = reader.history.ending
     async with feeding(on_event) as show:

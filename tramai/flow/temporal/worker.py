@@ -8,7 +8,6 @@ from temporalio.client import Client
 from temporalio.worker import Interceptor, Worker, WorkflowInterceptorClassInput
 
 from tramai.core.errors import ConfigurationError
-from tramai.core.sessions import SessionStore
 from tramai.engine.engine import TramaiEngine
 from tramai.flow.catalog import Catalog
 from tramai.flow.flow import Flow
@@ -16,6 +15,7 @@ from tramai.flow.temporal.activities import HEARTBEAT, Activities
 from tramai.flow.temporal.checks import check_connection
 from tramai.flow.temporal.library import Library
 from tramai.flow.temporal.workflow import FIND_GRAPH, FlowWorkflow
+from tramai.storage.sessions import SessionStore
 
 
 def temporal_worker(

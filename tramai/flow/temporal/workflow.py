@@ -11,11 +11,11 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
-from tramai.core.memory import scoped
+from tramai.core.protocols.memory import scoped
 from tramai.flow.events import Event
-from tramai.flow.history import History
 from tramai.flow.results import Failure
-from tramai.flow.scheduler import Scheduler
+from tramai.flow.schedule.history import History
+from tramai.flow.schedule.scheduler import Scheduler
 from tramai.flow.temporal import wire
 from tramai.flow.temporal.backend import ATTEMPTS, ActivityBackend
 from tramai.flow.temporal.outbox import Outbox

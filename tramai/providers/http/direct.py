@@ -11,11 +11,11 @@ import aiohttp
 import httpx
 from httpx_aiohttp import HttpxAiohttpClient
 
+from tramai.concurrency.per_loop import PerLoop
 from tramai.core.errors import ConfigurationError
-from tramai.core.per_loop import PerLoop
 from tramai.providers.address import Address
 from tramai.providers.http.transport import CONNECT_TIMEOUT, Incoming, encode
-from tramai.providers.outgoing import announce
+from tramai.providers.request_guard import guard_request
 
 _TIMEOUT = httpx.Timeout(None, connect=CONNECT_TIMEOUT)
 _EXTENSIONS = {"timeout": _TIMEOUT.as_dict()}
@@ -52,7 +52,7 @@ class DirectTransport:
             request = self._client.build_request(
                 "POST", self._url, content=content, headers=self._headers, timeout=_TIMEOUT
             )
-            announce(self._address, self._client, request)
+            guard_request(self._address, self._client, request)
             response = await self._client.send(request, stream=True, follow_redirects=False)
             return Incoming(response, self._address.secrets.with_headers(response.request.headers))
 
@@ -65,7 +65,7 @@ class DirectTransport:
         else:  # Left as a stream, since aiohttp warns of a large body given as bytes.
             request.headers["content-length"] = str(len(content))
         pool = self._pools.get(self._open)
-        announce(self._address, pool, request)
+        guard_request(self._address, pool, request)
         return Incoming(await pool.exchange(request), self._address.secrets)
 
     async def aclose(self) -> None:

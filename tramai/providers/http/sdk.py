@@ -12,7 +12,7 @@ from tramai.core.errors import ConfigurationError, ProviderError
 from tramai.providers.address import Address
 from tramai.providers.failures import unreadable
 from tramai.providers.http.transport import CONNECT_TIMEOUT, Incoming, encode
-from tramai.providers.outgoing import announce
+from tramai.providers.request_guard import guard_request
 
 
 def client_package(client: object, sdk: str) -> str:
@@ -47,7 +47,7 @@ class SdkTransport:
             self._options["security"] = {"bearer_auth": True}  # never the client's admin key
 
     async def send(self, body: Mapping[str, Any]) -> Incoming:
-        announce(self._address, self._client)
+        guard_request(self._address, self._client)
         try:
             response = await self._client.post(
                 self._path,

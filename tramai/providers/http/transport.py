@@ -9,7 +9,7 @@ from pydantic_core import to_json
 from tramai.core.errors import ConfigurationError, ProviderError
 from tramai.providers.address import Address
 from tramai.providers.failures import PROXY_HINT, unreadable
-from tramai.providers.redaction import Secrets
+from tramai.providers.secrets import Secrets
 
 CONNECT_TIMEOUT = 10.0
 MAX_BODY = 32 << 20  # also of one event

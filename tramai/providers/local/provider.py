@@ -7,15 +7,15 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager
 from dataclasses import dataclass, field, replace
 
+from tramai.concurrency.threads import in_thread
 from tramai.core.errors import ConfigurationError, ProviderError
 from tramai.core.extras import require
 from tramai.core.messages import ModelRequest, ModelResponse
-from tramai.core.provider import SchemaMode
-from tramai.core.threads import in_thread
+from tramai.core.protocols.provider import SchemaMode
 from tramai.providers.hosted import OpenAIProvider
 from tramai.providers.local import files
 from tramai.providers.local.server import Server
-from tramai.providers.outgoing import announce
+from tramai.providers.request_guard import guard_request
 
 _MODULES = ("xllamacpp", "gguf", "huggingface_hub", "numpy", "filelock", "platformdirs", "tqdm")
 # A small model that repeats itself would otherwise go on until its context is full.
@@ -113,7 +113,7 @@ class LocalProvider:
         return self._processes.get(os.getpid()) or self._processes.setdefault(os.getpid(), _Process())
 
     async def _wire(self, model: str) -> OpenAIProvider:
-        announce(None)
+        guard_request(None)
         return (self._here().running(model) or await in_thread(self._load, model)).wire
 
     def _load(self, model: str) -> _Loaded:

@@ -13,7 +13,7 @@ from tramai.providers.wire.common import Json
 
 
 @dataclass(slots=True)
-class _Call:
+class _PartialCall:
     id: str = ""
     name: str = ""
     arguments: list[str] = field(default_factory=list)
@@ -32,9 +32,9 @@ class _Call:
 
 class CallFragments:
     def __init__(self) -> None:
-        self._calls: list[_Call] = []
-        self._by_index: dict[Any, _Call] = {}  # under None, the latest call
-        self._by_id: dict[tuple[Any, str], _Call] = {}
+        self._calls: list[_PartialCall] = []
+        self._by_index: dict[Any, _PartialCall] = {}  # under None, the latest call
+        self._by_id: dict[tuple[Any, str], _PartialCall] = {}
 
     def add(self, fragment: Json) -> None:
         function = fragment.get("function") or {}
@@ -47,11 +47,11 @@ class CallFragments:
         if call is None and not (id or name or arguments):
             call = self._by_index.get(None)  # Gemini sends a signature in a fragment of its own.
         if call is None or (name and call.name and (name != call.name or (id and call.id and id != call.id))):
-            call = self._begin(_Call())
+            call = self._begin(_PartialCall())
         elif call.name:
             call.named_again = call.named_again or bool(name)
             if call.named_again and arguments.lstrip().startswith("{") and call.is_whole():
-                call = self._begin(_Call(name=call.name))
+                call = self._begin(_PartialCall(name=call.name))
 
         call.id, call.name = call.id or id, call.name or name
         call.extra = fragment.get("extra_content") or call.extra
@@ -74,6 +74,6 @@ class CallFragments:
             if call.name or call.arguments
         ]
 
-    def _begin(self, call: _Call) -> _Call:
+    def _begin(self, call: _PartialCall) -> _PartialCall:
         self._calls.append(call)
         return call

@@ -2,9 +2,9 @@
 
 import re
 
-from tramai.core.attachments import Attachment, Image
+from tramai.core.attachments import Image
 from tramai.core.errors import ConfigurationError
-from tramai.core.messages import Message, ModelRequest
+from tramai.core.messages import Attachment, Message, ModelRequest
 from tramai.providers.catalog import Vendor
 from tramai.providers.wire.common import Json
 from tramai.providers.wire.history import CallIds, arguments_text, is_text, result_text, titled_text, url_of

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 
 from pydantic_core import from_json, to_json
 
-from tramai.core.attachments import Attachment, Image
+from tramai.core.attachments import Image
 from tramai.core.errors import ConfigurationError
-from tramai.core.messages import Message, ToolCall
+from tramai.core.messages import Attachment, Message, ToolCall
 from tramai.providers.wire.common import Json
 
 

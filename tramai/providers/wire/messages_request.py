@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from pydantic_core import from_json
 
-from tramai.core.attachments import Attachment, Image
-from tramai.core.messages import Message, ModelRequest, ToolCall
+from tramai.core.attachments import Image
+from tramai.core.messages import Attachment, Message, ModelRequest, ToolCall
 from tramai.core.tokens import DEFAULT_OUTPUT_TOKENS
 from tramai.providers.catalog import Vendor
 from tramai.providers.wire.common import Json

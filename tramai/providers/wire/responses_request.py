@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from tramai.core.attachments import Attachment, Image
-from tramai.core.messages import Message, ModelRequest, ToolCall
+from tramai.core.attachments import Image
+from tramai.core.messages import Attachment, Message, ModelRequest, ToolCall
 from tramai.providers.catalog import Vendor
 from tramai.providers.wire.common import Json
 from tramai.providers.wire.history import (

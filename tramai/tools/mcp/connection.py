@@ -10,8 +10,8 @@ import threading
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from tramai.concurrency.threads import STATE_LOCK
 from tramai.core.errors import ConfigurationError, TramaiError
-from tramai.core.threads import STATE_LOCK
 from tramai.tools.mcp.target import Target
 
 if TYPE_CHECKING:

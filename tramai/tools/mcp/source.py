@@ -3,12 +3,12 @@
 import weakref
 from collections.abc import Mapping, Sequence
 
+from tramai.concurrency.threads import STATE_LOCK, in_thread
 from tramai.core.checks import check_number
 from tramai.core.errors import ConfigurationError
 from tramai.core.extras import require
-from tramai.core.threads import STATE_LOCK, in_thread
 from tramai.tools.definition import Tool, ToolSource
-from tramai.tools.mcp.link import Link
+from tramai.tools.mcp.server import McpServer
 from tramai.tools.mcp.target import Target
 
 
@@ -40,17 +40,17 @@ class McpTools(ToolSource):
         return f"<McpTools {self.name!r}: {self._target.place}>"
 
     def _new_link(self) -> None:
-        self._link = Link(self.name, self._target, self._timeout)
-        self._when_dropped = weakref.finalize(self, self._link.close)
+        self._server = McpServer(self.name, self._target, self._timeout)
+        self._when_dropped = weakref.finalize(self, self._server.close)
         self._when_dropped.atexit = False
 
     async def _tools(self) -> Mapping[str, Tool]:
-        return await self._link.tools()
+        return await self._server.tools()
 
     async def _aclose(self) -> None:
         with STATE_LOCK:
             self._when_dropped.detach()
-            closing = self._link.close()
+            closing = self._server.close()
             self._new_link()  # another engine may use this object too
         for connection in closing:
             await in_thread(connection.wait_closed)

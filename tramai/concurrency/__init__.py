@@ -1,0 +1,1 @@
+"""Threads, event loops, locks, and all handling of forks."""

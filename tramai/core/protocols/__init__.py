@@ -1,0 +1,1 @@
+"""What the engine asks of providers, chat memories and allowances."""

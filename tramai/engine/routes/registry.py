@@ -1,0 +1,47 @@
+"""Names for providers and for lists of models."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from types import MappingProxyType
+
+from tramai.core.checks import mistakes
+from tramai.core.protocols.provider import Provider
+from tramai.service.settings import is_models
+
+
+@dataclass(frozen=True, slots=True)
+class ProviderRegistry:
+    """`providers` are the prefixes of "provider:model", and `models` are aliases for routes.
+
+    Without `providers`, the known prefixes are set up from the environment. With them, no other is reached.
+    """
+
+    providers: Mapping[str, Provider] | None = None
+    models: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        problems = []
+        for name, provider in (self.providers or {}).items():
+            if not name or ":" in name:
+                problems.append(f"{name!r} cannot name a provider. Use a name with no colon.")
+            if not is_provider(provider):
+                problems.append(
+                    f"{name!r} is not a provider. Pass an instance with `async complete(request)`."
+                )
+        for alias, models in self.models.items():
+            if not is_models(models):
+                problems.append(f'The alias {alias!r} must be "provider:model", or a list of them.')
+        if problems:
+            raise mistakes("The ProviderRegistry", problems)
+        if self.providers is not None:
+            object.__setattr__(self, "providers", MappingProxyType(dict(self.providers)))
+        aliases = {alias: as_names(models) for alias, models in self.models.items()}
+        object.__setattr__(self, "models", MappingProxyType(aliases))
+
+
+def is_provider(value: object) -> bool:
+    return not isinstance(value, type) and callable(getattr(value, "complete", None))
+
+
+def as_names(models: str | Sequence[str]) -> tuple[str, ...]:
+    return (models,) if isinstance(models, str) else tuple(models)

@@ -1,0 +1,56 @@
+"""A provider and a model, with all that the engine knows about them."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tramai.concurrency.per_loop import PerLoop
+from tramai.core.protocols.provider import MAX_CONCURRENCY
+from tramai.resilience.breaker import CircuitBreaker
+from tramai.resilience.prices import Price, Tariff
+from tramai.resilience.state import RouteState
+
+
+@dataclass(frozen=True, slots=True)
+class Policies:
+    """What the engine gives each of its routes."""
+
+    breaker: CircuitBreaker | None
+    prices: Mapping[str, Price]
+    state: RouteState
+    clock: Callable[[], float]
+
+
+class Host:
+    """A provider under its name in the engine, with the limits that its models share."""
+
+    def __init__(self, name: str, provider: Any, policies: Policies) -> None:
+        self.name = name
+        self.provider = provider
+        self.vendor: str = getattr(provider, "name", name)
+        kind = type(provider)
+        place = getattr(provider, "endpoint", None) or f"{kind.__module__}.{kind.__qualname__}"
+        self.key = f"{name} {place}"  # part of cache keys, and of the keys of shared state
+        self.prepare = getattr(provider, "prepare", None)
+        self.schema_mode = getattr(provider, "schema_mode", None)
+        limits = getattr(provider, "requests_per_minute", None), getattr(provider, "tokens_per_minute", None)
+        self.rate_limiter = (
+            policies.state._rate_limiter(self.key, *limits, policies.clock) if any(limits) else None
+        )
+        self._max_concurrency: int = getattr(provider, "max_concurrency", MAX_CONCURRENCY)
+        self._slots: PerLoop[asyncio.Semaphore] = PerLoop()
+
+    def slots(self) -> asyncio.Semaphore:
+        return self._slots.get(lambda: asyncio.Semaphore(self._max_concurrency))
+
+
+class Route:
+    def __init__(self, host: Host, model: str, policies: Policies) -> None:
+        self.host = host
+        self.model = model
+        self.name = f"{host.name}:{model}"
+        self.key = f"{host.key} {model}"
+        self.health = policies.state._health(self.key, policies.breaker, policies.clock)
+        self.circuit, self.hold = self.health.circuit, self.health.hold
+        self.tariff = Tariff(self.name, host.vendor, model, policies.prices)

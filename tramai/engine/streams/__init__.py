@@ -1,0 +1,1 @@
+"""The reader's end of a streamed call."""

@@ -1,0 +1,110 @@
+"""The cache step: a stored reply, else one request for all who want the same."""
+
+import asyncio
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, Final, Literal
+
+from pydantic import TypeAdapter
+from pydantic_core import to_json
+
+from tramai.concurrency.threads import call_plugin
+from tramai.core.messages import Message
+from tramai.core.protocols.provider import SchemaMode
+from tramai.engine.call import Call, Transcript
+from tramai.engine.repair import valid_answer
+from tramai.engine.turn.single_flight import share
+
+# Part of the key too, so releases with different formats never touch each other's entries.
+_VERSION: Final = 1
+# Keys hold the names of classes, so one that has moved keeps the name that stored entries know.
+_STORED_NAMES = {"tramai.redaction.redactor.Redactor": "tramai.resilience.redactor.Redactor"}
+_PATIENCE = 5.0  # seconds until a cache that hangs counts as broken
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    version: Literal[1]
+    text: str
+    route: str | None
+    mode: SchemaMode | None
+
+
+@cache
+def _entries() -> TypeAdapter[_Entry]:
+    return TypeAdapter(_Entry)
+
+
+async def cached_answer(call: Call, messages: list[Message]) -> Any:
+    key = _key(call, messages)
+    (entry, value), led = await share(call, (key, call.options.allowances), partial(_produce, key, messages))
+    if not led:
+        try:
+            value = _read(call, entry)  # an object of its own, as callers may change theirs
+        except ValueError:  # its type has the same schema, but other validators
+            entry, value = await _produce(key, messages, call)
+    call.tally.route, call.tally.finish_reason = entry.route, "stop"
+    if not call.tally.attempts:
+        call.tally.cached = True
+        call.event("cache.hit", route=entry.route, shared=not led)
+    return value
+
+
+async def _produce(key: str, messages: list[Message], call: Call) -> tuple[_Entry, Any]:
+    store = call.runtime.cache
+    if store is not None and (stored := await _guarded(call, "get", store.get, key)) is not None:
+        try:
+            entry = _entries().validate_json(stored)
+            return entry, _read(call, entry)
+        except ValueError as error:
+            call.event("cache.failed", operation="read", error=type(error).__name__)
+    transcript = Transcript(list(messages), [])
+    value = await valid_answer(call, transcript)
+    entry = _Entry(_VERSION, transcript.turn[-1].content, call.tally.route, call.shape.mode)
+    if store is not None:
+        await _guarded(
+            call, "put", store.put, key, _entries().dump_json(entry), call.binding.settings.cache_ttl
+        )
+    return entry, value
+
+
+def _read(call: Call, entry: _Entry) -> Any:
+    return call.binding.output.read(entry.text, call.binding.output.shape(entry.mode))
+
+
+async def _guarded(call: Call, operation: str, method: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        async with asyncio.timeout(min(_PATIENCE, (call.deadline_at - call.runtime.clock()) / 2)):
+            return await call_plugin(method, *arguments)
+    except Exception as error:
+        call.event("cache.failed", operation=operation, error=type(error).__name__)
+        return None
+
+
+def _key(call: Call, intercepted: Sequence[Message]) -> str:
+    binding, runtime = call.binding, call.runtime
+    parts = [
+        _VERSION,
+        [route.key for route in binding.routes],
+        (binding.settings.temperature, binding.settings.max_tokens, binding.settings.extra_body),
+        (binding.output.schema or binding.output.type is str, _kind(runtime.structured_output)),
+        call.options.namespace,
+        [(_kind(each), getattr(each, "cache_key", None)) for each in runtime.interceptors.all],
+        [[_described(message) for message in messages] for messages in (call.prompt, intercepted)],
+    ]
+    return hashlib.sha256(to_json(parts, fallback=repr)).hexdigest()
+
+
+def _kind(plugin: object) -> str:
+    kind = f"{type(plugin).__module__}.{type(plugin).__qualname__}"
+    return _STORED_NAMES.get(kind, kind)
+
+
+def _described(message: Message) -> object:
+    files = [
+        (a.url, a.media_type, a.name, hashlib.sha256(a.data or b"").hexdigest()) for a in message.attachments
+    ]
+    text = hashlib.sha256(message.content.encode(errors="surrogatepass")).hexdigest()
+    return message.role, text, message.tool_calls, message.tool_call_id, files

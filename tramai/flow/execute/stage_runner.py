@@ -1,0 +1,210 @@
+"""Runs one step: its attempts, its validator and its recording."""
+
+import asyncio
+import contextlib
+import inspect
+import math
+import time
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from typing import Any
+
+from tramai.concurrency.threads import in_thread
+from tramai.core.errors import DeadlineExceededError, ProviderError
+from tramai.core.usage import NO_USAGE, total_cost
+from tramai.flow.define.graph import Graph
+from tramai.flow.define.signatures import wants_context
+from tramai.flow.events import DETAILED, Event
+from tramai.flow.execute.calls import CallLog
+from tramai.flow.execute.isolation import Exited, in_own_task, without_exit
+from tramai.flow.results import Failure, Reject
+from tramai.flow.schedule.step import Step
+from tramai.flow.schedule.step_context import StepContext
+from tramai.flow.values import Json
+from tramai.service.options import call_options
+
+_FIRST_WAIT, _LONGEST_WAIT = 0.05, 30.0
+_JUDGED = ("rejected", "invalid_output")  # tried again at once, with the reason as feedback
+
+
+class _Invalid(Exception):
+    pass
+
+
+class StageRunner:
+    """`emit` takes the step's lesser events as they happen, on the loop that runs it."""
+
+    def __init__(
+        self, root: Graph, step: Step, services: Mapping[type, Any], emit: Callable[[Event], None]
+    ) -> None:
+        self._graph, self._vertex = root.locate(step.stage)
+        assert self._vertex.work is not None
+        self._work, self._settings = self._vertex.work, self._vertex.work.settings
+        self._step, self._services, self._emit = step, services, emit
+        self._logs: list[CallLog] = []
+        self._thread: asyncio.Task[Any] | None = None
+        self._output: Json = None  # of the latest attempt, valid or not
+        self._loop = asyncio.get_running_loop()
+        self._over = False
+
+    async def run(self) -> Event:
+        try:
+            return await self._attempts()
+        except asyncio.CancelledError:
+            self._emit(self._event("step.stopped", **self._spent()))
+            raise
+        finally:
+            self._over = True
+            if self._thread is not None:
+                self._thread.cancel()  # the thread itself goes on, and its result is dropped
+
+    async def _attempts(self) -> Event:
+        step, forensic, feedback, attempt = self._step, self._step.recording == "forensic", None, 0
+        while True:
+            attempt += 1
+            try:
+                value = self._vertex.input.load(step.input)
+            except Exception as error:
+                failure = Failure("invalid_input", step.id, f"The input is not valid. {error}")
+                return self._event("step.failed", failure=asdict(failure))
+            self._logs.append(CallLog())
+            result, details = await self._attempt(
+                value, StepContext(self._graph, step, self._say, feedback, attempt)
+            )
+            is_last = not isinstance(result, Failure) or attempt > (self._settings.retries or 0)
+            if forensic or (is_last and step.recording in DETAILED):
+                self._record_calls(attempt)
+            if not isinstance(result, Failure):
+                return self._event("step.completed", **result, attempts=attempt, **self._spent())
+            failed = {"failure": asdict(result), **(details if forensic else {})}
+            if is_last:
+                return self._event("step.failed", **failed, attempts=attempt, **self._spent())
+            self._emit(self._event("step.retried", attempt=attempt, **failed))
+            if result.code in _JUDGED:
+                feedback = result.message
+                continue
+            if self._thread is not None:  # two attempts must never run at once
+                await asyncio.wait([self._thread])
+            await asyncio.sleep(min(_FIRST_WAIT * 2.0 ** min(attempt - 1, 16), _LONGEST_WAIT))
+
+    async def _attempt(
+        self, value: Any, context: StepContext
+    ) -> tuple[dict[str, Json] | Failure, dict[str, Json]]:
+        """The data of a completed step, or a failure with what a forensic recording keeps of it."""
+        self._output = None
+        try:
+            async with asyncio.timeout(self._settings.timeout) as timer:
+                with self._options():
+                    data = await self._produce(value, context)
+            if self._is_late(timer):
+                raise TimeoutError
+            return data, {}
+        except (Exception, asyncio.CancelledError) as error:
+            task = asyncio.current_task()
+            if task is not None and task.cancelling():
+                raise
+            failure = self._failure(error, self._is_late(timer))
+            trace = (
+                traceback.format_exc().encode(errors="replace").decode()
+                if self._step.recording == "forensic"
+                else ""
+            )
+            return failure, {"output": self._output, "traceback": trace}
+
+    def _is_late(self, timer: asyncio.Timeout) -> bool:
+        """By the clock too, as the timer cannot fire while a stage blocks the loop."""
+        return timer.expired() or self._loop.time() > (timer.when() or math.inf)
+
+    def _failure(self, error: BaseException, is_late: bool) -> Failure:
+        id = self._step.id
+        while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:  # from a `TaskGroup`
+            error = error.exceptions[0]
+        if isinstance(error, Reject):
+            return Failure("rejected", id, str(error) or "The output was rejected.", True)
+        if isinstance(error, _Invalid):
+            return Failure("invalid_output", id, f"The output is not valid. {error}")
+        if is_late:
+            return Failure("timeout", id, f"The stage took more than {self._settings.timeout:g} s.", True)
+        if isinstance(error, Exited):
+            message = f"The stage called sys.exit({error.args[0]!r}). Have it return, or raise an exception."
+            return Failure("stage_error", id, message, error_type="SystemExit")
+        name = type(error).__name__
+        retryable = (
+            error.retryable if isinstance(error, ProviderError) else isinstance(error, DeadlineExceededError)
+        )
+        return Failure("stage_error", id, f"{name}: {error}", retryable, name)
+
+    async def _produce(self, value: Any, context: StepContext) -> dict[str, Json]:
+        fills = {name: self._services[kind] if kind else context for name, kind in self._work.fills.items()}
+        output = await self._call(self._work.function, value, **fills)
+        try:
+            self._output = self._vertex.output.dump(output)
+            if self._settings.to_session is not None:
+                context.session.update(self._settings.to_session(self._output, context))
+            changes = context.session_changes()
+        except ValueError as error:
+            raise _Invalid(error) from None
+        if (validate := self._settings.validate) is not None:
+            arguments = [
+                self._vertex.output.load(self._output),
+                *([context] if wants_context(validate) else []),
+            ]
+            verdict = await self._call(validate, *arguments)
+            if verdict is not None and not verdict:
+                name = getattr(validate, "__name__", "<lambda>")
+                raise Reject(
+                    "The validator rejected the output."
+                    if name == "<lambda>"
+                    else f"The output failed {name}."
+                )
+        return {"output": self._output, **changes}
+
+    async def _call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if inspect.iscoroutinefunction(function):
+            result = function(*args, **kwargs)
+        elif self._settings.timeout is None:
+            result = await in_thread(without_exit, function, *args, **kwargs)
+        else:
+            self._thread = asyncio.create_task(in_thread(without_exit, function, *args, **kwargs))
+            self._thread.add_done_callback(lambda task: task.cancelled() or task.exception())
+            result = await asyncio.shield(self._thread)
+        return await in_own_task(result) if inspect.isawaitable(result) else result
+
+    def _options(self) -> contextlib.AbstractContextManager[None]:
+        # A conversation of whoever started the run is not the stage's.
+        options: dict[str, Any] = {"observers": [self._logs[-1]], "conversation_id": None}
+        if self._settings.tools is not None:
+            options["tools"] = self._settings.tools
+        if self._settings.skills:
+            options["instructions"] = "\n\n".join(skill.instructions for skill in self._settings.skills)
+        return call_options(**options)
+
+    def _say(self, text: str) -> None:
+        event = self._event("message", text=text)
+
+        def emit() -> None:
+            if not self._over:  # else it is a thread that outlived its step
+                self._emit(event)
+
+        if asyncio._get_running_loop() is self._loop:
+            emit()
+        else:
+            with contextlib.suppress(RuntimeError):
+                self._loop.call_soon_threadsafe(emit)
+
+    def _record_calls(self, attempt: int) -> None:
+        for call in list(self._logs[-1].calls):
+            if call.report is not None:
+                data = call.described(call.report, forensic=self._step.recording == "forensic")
+                self._emit(self._event("model.called", attempt=attempt, **data))
+
+    def _spent(self) -> dict[str, Json]:
+        reports = [call.report for log in self._logs for call in list(log.calls) if call.report]
+        if not reports:
+            return {}
+        usage = sum((report.usage for report in reports), NO_USAGE)
+        return {"usage": asdict(usage), "cost": total_cost(report.cost for report in reports)}
+
+    def _event(self, kind: str, **data: Json) -> Event:
+        return Event(kind, time.time(), self._step.id, self._step.stage, data)

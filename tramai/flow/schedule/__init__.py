@@ -1,0 +1,1 @@
+"""The deterministic scheduler, and the history that it reads."""

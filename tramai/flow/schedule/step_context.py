@@ -1,0 +1,73 @@
+"""The `StageContext` of a step that is really running."""
+
+from collections.abc import Callable
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any
+
+from pydantic_core import to_json
+
+from tramai.core.errors import ConfigurationError
+from tramai.flow.context import StageContext
+from tramai.flow.define.graph import Graph
+from tramai.flow.schedule.step import Step
+from tramai.flow.values import Json, copied, exact_json
+
+
+class StepContext(StageContext):
+    """Copies each value when it is first read, so that a step pays only for what it uses.
+
+    Without `say` it is read-only, for route functions.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        step: Step,
+        say: Callable[[str], None] | None = None,
+        feedback: str | None = None,
+        attempt: int = 1,
+    ) -> None:
+        self._graph, self._step, self._say = graph, step, say
+        self.feedback, self.attempt, self.visit = feedback, attempt, step.visit
+        self.run_id, self.step_id, self.session_id = step.run_id, step.id, step.session_id
+
+    @cached_property
+    def input(self) -> Any:
+        return self._graph.input.load(self._step.flow_input)
+
+    @cached_property
+    def received(self) -> Any:
+        codec = self._graph.vertices[self._step.received_by].input
+        try:
+            return codec.load(self._step.received)
+        except ValueError:  # the handler of an `invalid_input` gets the data that did not fit
+            return copied(self._step.received)
+
+    @cached_property
+    def notes(self) -> Any:  # type: ignore[override]
+        return copied(self._step.notes)
+
+    @cached_property
+    def session(self) -> Any:  # type: ignore[override]
+        session = copied(self._step.session)
+        return session if self._say else MappingProxyType(session)
+
+    def say(self, text: str) -> None:
+        if self._say is None:
+            raise ConfigurationError("A route function must be pure. Say this in a stage.")
+        self._say(str(text).encode(errors="replace").decode())
+
+    def session_changes(self) -> dict[str, Json]:
+        """The `changed` and `removed` keys, if there are any."""
+        if "session" not in vars(self):
+            return {}
+        before, after = self._step.session, exact_json(dict(self.session), "The session")
+        # As JSON text, because 1 == True == 1.0.
+        changed = {
+            key: value
+            for key, value in after.items()
+            if key not in before or to_json(value) != to_json(before[key])
+        }
+        removed = [key for key in before if key not in after]
+        return {"changed": changed, "removed": removed} if changed or removed else {}

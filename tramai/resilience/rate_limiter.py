@@ -1,0 +1,70 @@
+"""Limits on requests and tokens a minute."""
+
+import asyncio
+import math
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tramai.concurrency.fifo_lock import FifoLock
+from tramai.concurrency.threads import STATE_LOCK, wake
+from tramai.resilience.health import Tell
+
+MINUTE = 60.0
+
+
+class _Sent(NamedTuple):
+    at: float
+    tokens: int
+
+
+class RateLimiter:
+    """No 60 seconds hold more than the limits. A subclass can count with other processes."""
+
+    def __init__(self, requests: int | None, tokens: int | None, clock: Callable[[], float]) -> None:
+        self._requests, self._tokens, self._clock = requests, tokens, clock
+        self._recent: OrderedDict[str, _Sent] = OrderedDict()  # by ticket, oldest first
+        self._recent_tokens = 0
+        self._queue = FifoLock()
+        self._freed: asyncio.Future[None] | None = None
+
+    async def take(self, ticket: str, tokens: int, tell: Tell) -> None:
+        """Wait in line until one more request of `tokens` fits, and count it under `ticket`."""
+        async with self._queue.turn():
+            while True:
+                freed = self._freed = asyncio.get_running_loop().create_future()
+                if (wait := await self._enter(ticket, tokens, tell)) <= 0:
+                    self._freed = None
+                    return
+                await asyncio.wait([freed], timeout=wait)
+
+    async def correct(self, ticket: str, tokens: int | None, tell: Tell) -> None:
+        """Replace a request's estimate with what it used, or with `None` forget one that was never sent."""
+        self._recount(ticket, tokens)
+        if (freed := self._freed) is not None:
+            wake(freed)
+
+    def _recount(self, ticket: str, tokens: int | None) -> None:
+        with STATE_LOCK:
+            if (entry := self._recent.get(ticket)) is not None:
+                self._recent_tokens += (tokens or 0) - entry.tokens
+                if tokens is None:
+                    del self._recent[ticket]
+                else:
+                    self._recent[ticket] = _Sent(entry.at, tokens)
+
+    async def _enter(self, ticket: str, tokens: int, tell: Tell) -> float:
+        """Count the request and give 0, or give the seconds until it is worth asking again."""
+        with STATE_LOCK:
+            now, recent = self._clock(), self._recent
+            while recent and (oldest := next(iter(recent.values()))).at + MINUTE <= now:
+                recent.popitem(last=False)
+                self._recent_tokens -= oldest.tokens
+            # A request above the whole limit goes alone, since it would otherwise never go.
+            room = (self._tokens or math.inf) - self._recent_tokens
+            too_many_tokens = self._recent_tokens > 0 and tokens > room
+            if recent and (too_many_tokens or len(recent) >= (self._requests or math.inf)):
+                return oldest.at + MINUTE - now
+            recent[ticket] = _Sent(now, tokens)
+            self._recent_tokens += tokens
+            return 0.0
