@@ -62,7 +62,7 @@ def test_the_reference_has_every_public_name():
 
 def test_every_engine_event_is_documented():
     source = "".join(file.read_text(encoding="utf-8") for file in (ROOT / "tramai").rglob("*.py"))
-    events = set(re.findall(r'\b(?:call\.event|tell)\(\s*"(\w+\.\w+)"', source))
+    events = set(re.findall(r'\b(?:observers\.event|tell)\(\s*"(\w+\.\w+)"', source))
     page = (ROOT / "docs" / "observability.md").read_text(encoding="utf-8")
     assert len(events) > 9
     assert [name for name in events if name not in page] == []

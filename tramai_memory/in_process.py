@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from cachetools import LRUCache
 
-from tramai.concurrency.threads import STATE_LOCK
+from tramai.concurrency.forks import STATE_LOCK
 from tramai.core.checks import check_number
 from tramai.core.messages import Message
 from tramai_memory.window import Window, flat

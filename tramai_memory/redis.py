@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from tramai.concurrency.threads import in_thread
+from tramai.concurrency.bounded_threads import off_the_loop
 from tramai.core.messages import Message
 from tramai.storage.redis import Argument
 from tramai_memory import turns
-from tramai_memory.redis_store import RedisStore, once, place
+from tramai_memory.redis_store import ExpiringStore, once, place
 from tramai_memory.window import Window, flat
 
 _FIRST_READ = 64  # turns
@@ -27,7 +27,7 @@ end
 """)
 
 
-class RedisChatMemory(RedisStore):
+class RedisChatMemory(ExpiringStore):
     """Keeps every turn and loads a window. A conversation expires `ttl` seconds after its last turn.
 
     `url_or_client` is a URL or a redis-py client: plain or asyncio, standalone, Sentinel or Cluster.
@@ -62,7 +62,7 @@ class RedisChatMemory(RedisStore):
         """The whole conversation, oldest first."""
         key = self._key(id)
         stored = await self._server.command("LRANGE", key, 0, -1)
-        return await in_thread(flat, (turns.decode(turn, place(key)) for turn in stored))
+        return await off_the_loop(flat, (turns.decode(turn, place(key)) for turn in stored))
 
     async def append(self, id: str, messages: Sequence[Message]) -> None:
         """Store one turn, whole and once."""

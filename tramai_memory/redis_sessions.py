@@ -7,7 +7,7 @@ from typing import Any
 from tramai.core.errors import StoreError
 from tramai.storage import sessions
 from tramai.storage.redis import Argument
-from tramai_memory.redis_store import RedisStore, once, place
+from tramai_memory.redis_store import ExpiringStore, once, place
 
 _VERSION = 1
 
@@ -33,7 +33,7 @@ redis.call('UNLINK', KEYS[1])
 """)
 
 
-class RedisSessionStore(RedisStore):
+class RedisSessionStore(ExpiringStore):
     """Keeps the sessions of flows. A session expires `ttl` seconds after its last save.
 
     `url_or_client` is a URL or a redis-py client: plain or asyncio, standalone, Sentinel or Cluster.

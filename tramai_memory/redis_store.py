@@ -5,7 +5,7 @@ import secrets
 from typing import Any
 
 from tramai.core.checks import check_number
-from tramai.storage.redis import Argument, Keys, Server
+from tramai.storage.redis import Argument, RedisStore
 
 _LONGEST_TTL = 10**12  # seconds; Redis refuses much more
 
@@ -27,25 +27,15 @@ return 0
 """
 
 
-class RedisStore:
-    # Keys end in `KIND:CONTENTS` or `KIND:receipt:...`. `_purpose` names the store in errors.
+class ExpiringStore(RedisStore):
+    # Keys end in `KIND:CONTENTS` or `KIND:receipt:...`.
     _kind: str
     _contents: str
-    _purpose: str
 
     def __init__(self, url_or_client: object, *, prefix: str = "tramai", ttl: float | None = None) -> None:
         check_number("ttl", ttl, optional=True)
         self._expiry: Argument = "" if ttl is None else math.ceil(min(ttl, _LONGEST_TTL) * 1000)
-        self._keys = Keys(prefix)
-        self._server = Server(url_or_client, purpose=self._purpose)
-
-    def close(self) -> None:
-        """Close the connections made from a URL. A client that was passed in stays open."""
-        self._server.close()
-
-    async def aclose(self) -> None:
-        """As `close`, and wait for the connections of the running loop."""
-        await self._server.aclose()
+        super().__init__(url_or_client, prefix=prefix)
 
     async def _apply(self, script: str, id: str, *arguments: Argument) -> Any:
         receipt = self._keys(id, f"{self._kind}:receipt:{secrets.token_hex(16)}")

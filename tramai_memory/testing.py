@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 from unittest import SkipTest
 
-from tramai.concurrency.threads import call_plugin
+from tramai.concurrency.bounded_threads import call_store
 from tramai.core.attachments import Document, Image
 from tramai.core.messages import Message, ToolCall
 from tramai.core.protocols.memory import scoped
@@ -29,15 +29,15 @@ class _Store:
         self.memory = memory
 
     async def append(self, id: str, messages: Sequence[Message]) -> None:
-        await call_plugin(self.memory.append, id, messages)
+        await call_store(self.memory.append, id, messages)
 
     async def clear(self, id: str) -> None:
-        await call_plugin(self.memory.clear, id)
+        await call_store(self.memory.clear, id)
 
     async def read(self, id: str, method: str = "load") -> list[Message]:
         return [
             replace(message, attachments=tuple(message.attachments), tool_calls=tuple(message.tool_calls))
-            for message in await call_plugin(getattr(self.memory, method), id)
+            for message in await call_store(getattr(self.memory, method), id)
         ]
 
     async def everything(self, id: str) -> list[Message]:
@@ -137,7 +137,7 @@ class ChatMemoryContract:
     async def test_callers_lists_are_not_shared_with_the_store(self, memory: _Store) -> None:
         await memory.append("a", turn := _turn("a"))
         turn.clear()
-        if isinstance(loaded := await call_plugin(memory.memory.load, "a"), list):
+        if isinstance(loaded := await call_store(memory.memory.load, "a"), list):
             loaded.clear()
         _expect(await memory.read("a"), _turn("a"), "After the caller emptied its lists")
 

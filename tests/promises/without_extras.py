@@ -10,7 +10,8 @@ import types
 import pytest
 
 _OPTIONAL = (
-    "anthropic|boto3|botocore|fastapi|filelock|genai_prices|gguf|httpx2|huggingface_hub|jsonschema|mcp|numpy|"
+    "anthropic|boto3|botocore|django|fastapi|filelock|genai_prices|gevent|gguf|httpx2|huggingface_hub|"
+    "jsonschema|mcp|numpy|"
     "openai|opentelemetry|platformdirs|playwright|redis|temporalio|tqdm|uvicorn|xllamacpp"
 )
 _MISSING = re.compile(rf"No module named '({_OPTIONAL})'|needs the \S+ extra")

@@ -68,13 +68,14 @@ async def test_the_pool_does_not_limit_concurrency():
         assert {response.content for response in await calls} == {"Hi"}
 
 
-async def test_a_stale_connection_is_retryable_and_a_closed_provider_opens_again():
-    with Server(["a", DROP, "b", "c"]) as server:
+async def test_a_dropped_connection_is_retryable_and_a_closed_provider_opens_again():
+    with Server(["a", DROP, DROP, "b", "c"]) as server:
         provider = provider_for("chat", server.url)
         await ask(provider)
         with pytest.raises(ProviderError) as caught:
             await ask(provider)
         assert caught.value.retryable
+        assert (len(server.requests), server.accepted) == (3, 2)  # once more, on a new connection
         await ask(provider)
         await provider.aclose()
         await server.until(lambda: server.connections == 0)

@@ -90,7 +90,7 @@ async def test_a_hook_that_raises_is_logged_and_harms_nobody(is_async, caplog):
 
 
 async def test_a_stuck_observer_holds_up_neither_the_call_nor_other_observers(monkeypatch):
-    monkeypatch.setattr("tramai.engine.hooks.observers._GRACE", 0.05)
+    monkeypatch.setattr("tramai.engine.hooks.observers.PATIENCE", 0.05)
     gate, done = asyncio.Event(), []
 
     async def note(*_):

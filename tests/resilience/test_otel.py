@@ -25,7 +25,7 @@ from tramai import (
     with_options,
 )
 from tramai.otel import OpenTelemetryObserver
-from tramai.testing import FakeProvider
+from tramai.testing import FakeProvider, delayed, streamed
 
 HELLO = ModelResponse("Hello there", usage=Usage(10, 5, cache_read_tokens=4))
 
@@ -75,7 +75,8 @@ async def test_attempts_nest_under_the_call_and_the_call_under_its_caller(kind):
 
 async def test_spans_end_when_a_stream_is_left():
     sdk = Sdk()
-    async with sdk.engine([HELLO]) as engine, engine.create(Desk).stream("Hi") as stream:
+    unfinished = streamed("Hel", delayed(60, "lo"))
+    async with sdk.engine([unfinished]) as engine, engine.create(Desk).stream("Hi") as stream:
         await stream.start()
     ends = [(span.attributes["error.type"], span.status.is_ok) for span in sdk.spans()]
     assert ends == [("CancelledError", True)] * 2

@@ -1,3 +1,4 @@
+import asyncio
 import copy
 import json
 import uuid
@@ -26,16 +27,15 @@ ANA, BO = '{"name": "Ana", "age": 31}', '{"name": "Bo", "age": 7}'
 
 
 class Cut(FakeProvider):
-    """Streams each reply in pieces of `size` characters, and counts those that it has sent."""
+    """Streams each reply in pieces of `size` characters."""
 
     def __init__(self, size, *replies):
         super().__init__(replies)
-        self.size, self.sent = size, 0
+        self.size = size
 
     async def stream(self, request):
         response = await self.complete(request)
         for start in range(0, len(response.content), self.size):
-            self.sent = start
             yield response.content[start : start + self.size]
         yield response
 
@@ -64,9 +64,19 @@ async def names_until_error(stream, error):
 
 
 async def test_an_item_is_yielded_as_soon_as_it_is_whole():
-    provider = Cut(1, f"[{ANA}, {BO}]")
-    stream = TramaiEngine(provider).create(Desk).people("Who?")
-    assert ((await anext(stream)).name, provider.sent) == ("Ana", len(ANA))
+    has_read = asyncio.Event()
+
+    class Waits(FakeProvider):
+        async def stream(self, request):
+            for character in f"[{ANA}":
+                yield character
+            await has_read.wait()
+            yield f", {BO}]"
+            yield ModelResponse(f"[{ANA}, {BO}]")
+
+    stream = TramaiEngine(Waits()).create(Desk).people("Who?")
+    assert (await anext(stream)).name == "Ana"
+    has_read.set()
     assert await collect(stream) == [Person(name="Bo", age=7)]
 
 

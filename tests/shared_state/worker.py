@@ -7,7 +7,7 @@ import sys
 from tests.support.services import Desk, Recorder
 from tramai import CircuitBreaker, TramaiEngine, with_options
 from tramai.providers import OpenAIProvider
-from tramai.redis import RedisAllowance, RedisResponseCache, RedisSharedState, link
+from tramai.redis import RedisAllowance, RedisResponseCache, RedisSharedState, scripts
 
 
 async def work(redis, prefix, server, calls=1, tokens=None, rate=None, open_duration=30, **options):
@@ -26,6 +26,6 @@ async def work(redis, prefix, server, calls=1, tokens=None, rate=None, open_dura
 
 
 if __name__ == "__main__":
-    link.LEASE = 1.0
+    scripts.LEASE = 1.0
     for line in sys.stdin:
         print(json.dumps(asyncio.run(work(**json.loads(line)))), flush=True)

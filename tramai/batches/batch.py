@@ -56,7 +56,7 @@ class Batch(Generic[Item, Value]):
             while outcomes := thread.run(job.step(self._read(job))):
                 yield from outcomes
         finally:
-            if thread.is_running:
+            if thread.loop is not None:
                 thread.run(job.aclose())
             if self._runtime is None:
                 thread.stop()

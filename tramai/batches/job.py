@@ -2,13 +2,12 @@
 
 import asyncio
 import contextvars
-import random
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import Any, Generic, TypeVar
 
-from tramai.batches.patience import Patience
+from tramai.batches.patience import Outcome, Patience
 from tramai.batches.progress import Progress
 from tramai.concurrency.threads import call_plugin
 
@@ -115,26 +114,15 @@ class BatchRun:
             index, item, error=RuntimeError("The call was cancelled or interrupted.")
         )
         try:
-            outcome = BatchOutcome(index, item, await self._call_patiently(item))
-        except Exception as error:
-            outcome = BatchOutcome(index, item, error=error)
+            outcome = BatchOutcome(index, item, *await self._patience.run(lambda: self._attempt(item)))
         finally:
             self._finished.append(outcome)
             self._changed.set()
         if self._progress is not None:
             self._progress.advance(failed=outcome.error is not None)
 
-    async def _call_patiently(self, item: Any) -> Any:
-        """An item keeps its place while it waits, so an outage does not use up the input."""
-        tries = self._patience.begin()
-        while True:
-            try:
-                value = await call_plugin(self._method, item)
-            except Exception as error:
-                wait = self._patience.wait(tries, error, asyncio.get_running_loop().time(), random.random())
-                if wait is None:
-                    raise
-            else:
-                self._patience.succeeded()
-                return value
-            await asyncio.sleep(wait)
+    async def _attempt(self, item: Any) -> Outcome:
+        try:
+            return await call_plugin(self._method, item), None
+        except Exception as error:
+            return None, error

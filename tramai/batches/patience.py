@@ -1,21 +1,18 @@
 """Tells an outage, which a batch waits out, from a bad item, which it reports."""
 
-from dataclasses import dataclass
+import asyncio
+import random
+from collections.abc import Awaitable, Callable
+from typing import Any
 
+from tramai.core.backoff import doubling, jittered, keep_trying
 from tramai.core.errors import DeadlineExceededError, ProviderError, TramaiError
 
-_FIRST_WAIT, _LONGEST_WAIT = 0.5, 15.0
+_FIRST_WAIT, _LONGEST_WAIT, _JITTER = 0.5, 15.0, 0.25
 _SUSPECT_TRIES = 4
 _WITNESSES = 3  # further items that must fail, so that a few bad ones cannot stop a batch
 
-
-@dataclass(slots=True)
-class Tries:
-    """One item's failures so far."""
-
-    successes_before: int
-    count: int = 0
-    since: float | None = None
+Outcome = tuple[Any, Exception | None]  # a value, or else an error
 
 
 class Patience:
@@ -25,40 +22,53 @@ class Patience:
         self._lost = 0  # items given up to an outage since the last success
         self.reason_to_stop: Exception | None = None
 
-    def begin(self) -> Tries:
-        return Tries(self._successes)
+    async def run(self, attempt: Callable[[], Awaitable[Outcome]]) -> Outcome:
+        """The last outcome of one item. It keeps its place while it waits, so an outage uses up no input."""
+        successes_before = self._successes
+        outcome = await attempt()
+        if _outage(outcome):
+            outcome = await self._wait_out(outcome, attempt, successes_before)
+        if outcome[1] is None:
+            self._successes += 1
+            self._lost, self.reason_to_stop = 0, None
+        return outcome
 
-    def succeeded(self) -> None:
-        self._successes += 1
-        self._lost, self.reason_to_stop = 0, None
+    async def _wait_out(
+        self, failed: Outcome, attempt: Callable[[], Awaitable[Outcome]], successes_before: int
+    ) -> Outcome:
+        now = asyncio.get_running_loop().time
+        give_up_at = now() + self._seconds
 
-    def wait(self, tries: Tries, error: Exception, now: float, random: float) -> float | None:
-        """How long until the item is tried again, or `None` to report `error`."""
-        failure = _outage(error)
-        report = error.report if isinstance(error, TramaiError) else None
-        if failure is None or (report is not None and report.tool_calls):  # its tools must not run twice
-            return None
-        tries.count += 1
-        tries.since = now if tries.since is None else tries.since
-        # One input can make a server fail. If others got through beside it, this is likely such a one.
-        if (
-            failure.status == 500
-            and self._successes > tries.successes_before
-            and tries.count >= _SUSPECT_TRIES
-        ):
-            return None
-        left = tries.since + self._seconds - now
-        if failure.retryable and left > 0 and not self._lost:
-            backoff = min(_FIRST_WAIT * 2.0 ** min(tries.count - 1, 16), _LONGEST_WAIT)
-            return min((failure.retry_after or backoff) * (1 + random / 4), left)
-        self._lost += 1
-        if self._lost >= self._limit:
-            self.reason_to_stop = error
-        return None
+        def wait(outcome: Outcome, retries_made: int) -> float:
+            failure = _outage(outcome)
+            hinted = failure.retry_after if failure else None
+            seconds = hinted or doubling(_FIRST_WAIT, retries_made, _LONGEST_WAIT)
+            return min(jittered(seconds, _JITTER, random.random()), give_up_at - now())
+
+        def stop(outcome: Outcome, retries_made: int, seconds: float) -> bool:
+            failure = _outage(outcome)
+            assert failure is not None
+            # One input can make a server fail. If others got through beside it, this is likely such a one.
+            others_got_through = self._successes > successes_before
+            if failure.status == 500 and others_got_through and retries_made + 1 >= _SUSPECT_TRIES:
+                return True
+            if failure.retryable and seconds > 0 and not self._lost:
+                return False
+            self._lost += 1
+            if self._lost >= self._limit:
+                self.reason_to_stop = outcome[1]
+            return True
+
+        return await keep_trying(
+            failed, attempt, retry=lambda each: bool(_outage(each)), wait=wait, stop=stop
+        )
 
 
-def _outage(error: BaseException | None) -> ProviderError | None:
-    """The failure behind `error`, if any other item would have met it too."""
+def _outage(outcome: Outcome) -> ProviderError | None:
+    """The failure behind an outcome, if any other item would have met it too."""
+    error: BaseException | None = outcome[1]
+    if isinstance(error, TramaiError) and error.report is not None and error.report.tool_calls:
+        return None  # its tools must not run twice
     if isinstance(error, DeadlineExceededError):
         if error.__cause__ is None and error.report is not None and not error.report.attempts:
             return ProviderError("The deadline passed in a queue.", retryable=True)

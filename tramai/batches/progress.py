@@ -3,7 +3,7 @@
 import sys
 from importlib.util import find_spec
 
-from tramai.concurrency.threads import STATE_LOCK
+from tramai.concurrency.forks import STATE_LOCK
 from tramai.core.extras import require
 from tramai.core.plugins import CallContext, Observation
 from tramai.core.results import CallReport

@@ -1,39 +1,38 @@
 """A first-come, first-served lock that works across event loops."""
 
 import asyncio
-import os
 from collections import OrderedDict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from tramai.concurrency.threads import STATE_LOCK, wake
+from tramai.concurrency.forks import STATE_LOCK, PerProcess
+from tramai.concurrency.threads import wake
 
 
 class FifoLock:
     def __init__(self) -> None:
-        self._waiting: OrderedDict[asyncio.Future[None], None] = OrderedDict()
-        self._pid = os.getpid()
+        # The parent's waiters never leave in a forked child.
+        self._waiting: PerProcess[OrderedDict[asyncio.Future[None], None]] = PerProcess(OrderedDict)
 
     @property
     def empty(self) -> bool:
-        return not self._waiting
+        return not self._waiting.get()
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
         """Wait until all who came earlier have left."""
         ticket: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        waiting = self._waiting.get()
         with STATE_LOCK:
-            if self._pid != os.getpid():  # the parent's waiters never leave in a forked child
-                self._pid, self._waiting = os.getpid(), OrderedDict()
-            first = not self._waiting
-            self._waiting[ticket] = None
+            first = not waiting
+            waiting[ticket] = None
         try:
             if not first:
                 await ticket
             yield
         finally:
             with STATE_LOCK:
-                was_first = next(iter(self._waiting), None) is ticket
-                self._waiting.pop(ticket, None)
-                if was_first and self._waiting:
-                    wake(next(iter(self._waiting)))
+                was_first = next(iter(waiting), None) is ticket
+                waiting.pop(ticket, None)
+                if was_first and waiting:
+                    wake(next(iter(waiting)))

@@ -1,22 +1,23 @@
 """Threads that are used again, for a block that makes many short blocking calls."""
 
-import os
+import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from queue import SimpleQueue
 
-_Errand = tuple[Callable[[], None], Callable[[], None]]
+from tramai.concurrency.forks import Origin
+
+_WorkAndReport = tuple[Callable[[], None], Callable[[], None]]
 
 
 class _Spares:
     def __init__(self, *, keeps: bool) -> None:
-        self.keeps, self.pid = keeps, os.getpid()
-        self.idle: deque[SimpleQueue[_Errand | None]] = deque()
+        self.keeps, self.origin = keeps, Origin()
+        self.idle: deque[queue.SimpleQueue[_WorkAndReport | None]] = deque()
 
-    def serve(self, inbox: "SimpleQueue[_Errand | None]") -> None:
+    def serve(self, inbox: "queue.SimpleQueue[_WorkAndReport | None]") -> None:
         while (call := inbox.get()) is not None:
             work, then = call
             work()
@@ -50,11 +51,11 @@ def reusing_threads() -> Iterator[None]:
 def start(work: Callable[[], None], then: Callable[[], None]) -> None:
     """Call both in a thread that does nothing else meanwhile. If none is idle, a new one starts."""
     spares = _SPARES.get()
-    if spares is None or spares.pid != os.getpid():
+    if spares is None or not spares.origin.is_here:
         spares = _Spares(keeps=False)
     try:
         inbox = spares.idle.pop()
     except IndexError:
-        inbox = SimpleQueue()
+        inbox = queue.SimpleQueue()
         threading.Thread(target=spares.serve, args=[inbox], name="tramai-worker", daemon=True).start()
     inbox.put((work, then))

@@ -4,22 +4,13 @@ import asyncio
 import contextlib
 import contextvars
 import inspect
-import os
-import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, Generic, TypeVar
 
 from tramai.concurrency import spare_threads
 
 T = TypeVar("T")
-
-# Guards every short update of state that threads share. A fork waits for it, so a child never
-# inherits it locked. Never hold it over I/O, an `await`, a thread's start or a user's code.
-STATE_LOCK = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=STATE_LOCK.acquire, after_in_parent=STATE_LOCK.release, after_in_child=STATE_LOCK.release
-    )
 
 
 def wake(future: "asyncio.Future[None]") -> None:
@@ -33,17 +24,32 @@ def wake(future: "asyncio.Future[None]") -> None:
         future.get_loop().call_soon_threadsafe(complete)
 
 
-async def stop(task: "asyncio.Future[Any]") -> None:
-    """Cancel `task` and wait until it has cleaned up, even if the caller is cancelled meanwhile."""
-    task.cancel()
-    cancelled = None
-    while not task.done():
+class Errand(Generic[T]):
+    """A plain function that another thread runs for a task. The task awaits `done`, and takes `result()`."""
+
+    __slots__ = ("_function", "_value", "done", "error")
+
+    def __init__(self, function: Callable[[], T]) -> None:
+        self._function = function
+        self.error: BaseException | None = None
+        self.done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    def run(self) -> None:
         try:
-            await asyncio.wait([task])
-        except asyncio.CancelledError as error:
-            cancelled = error
-    if cancelled is not None:
-        raise cancelled
+            self._value = self._function()
+        except BaseException as error:
+            self.error = error
+
+    def report(self) -> None:
+        wake(self.done)
+
+    def result(self) -> T:
+        if self.error is None:
+            return self._value
+        try:
+            raise self.error
+        finally:
+            self.error = None  # else a cycle keeps the caller's frames alive
 
 
 async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
@@ -51,33 +57,16 @@ async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) ->
 
     A pool would deadlock once all its threads wait for nested calls that need a thread too.
     """
-    done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-    context = contextvars.copy_context()
-    values: list[T] = []
-    errors: list[BaseException] = []
-
-    def work() -> None:
-        try:
-            values.append(context.run(function, *args, **kwargs))
-        except BaseException as error:
-            errors.append(error)
-
-    spare_threads.start(work, lambda: wake(done))
-    await done
-    if errors:
-        raise errors.pop()
-    return values[0]
+    errand: Errand[T] = Errand(partial(contextvars.copy_context().run, function, *args, **kwargs))
+    spare_threads.start(errand.run, errand.report)
+    await errand.done
+    return errand.result()
 
 
 async def call_plugin(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Call a user's plain or async function without blocking the loop.
-
-    A plain method of an object with `_runs_inline = True` does no I/O, and is spared the thread.
-    """
+    """Call a user's plain or async function without blocking the loop. For stores, see `call_store`."""
     if inspect.iscoroutinefunction(function):
         return await function(*args, **kwargs)
-    if getattr(getattr(function, "__self__", None), "_runs_inline", False):
-        return function(*args, **kwargs)
     return await resolved(await in_thread(function, *args, **kwargs))
 
 

@@ -42,6 +42,9 @@ class ConfigurationError(TramaiError):
 class ProviderError(TramaiError):
     """A request failed. Unless it is given, `retryable` follows from `status`."""
 
+    # Whether the server took the request on, so that it is charged even with no `usage`. `None` is unknown.
+    _was_accepted: bool | None = None
+
     def __init__(
         self,
         message: str,

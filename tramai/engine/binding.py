@@ -1,5 +1,6 @@
 """An operation with its settings resolved against an engine."""
 
+import math
 from dataclasses import dataclass, replace
 
 from tramai.core.checks import mistakes
@@ -24,6 +25,7 @@ class Binding:
     settings: Settings
     routes: tuple[Route, ...]
     tools: tuple[Tool | str, ...]
+    timeout_counts: bool = True  # against the breaker
 
 
 def bind(runtime: Runtime, operation: Operation, problems: list[str]) -> Binding | None:
@@ -58,7 +60,16 @@ def with_overrides(runtime: Runtime, binding: Binding, options: Options) -> Bind
         tools = runtime.toolbox.check(settings.tools, binding.operation.local_names, problems)
     if problems:
         raise mistakes(f"The call of {binding.operation.service}.{binding.operation.name}", problems)
-    return Binding(binding.operation, binding.output, settings, routes, tools)
+    return Binding(
+        binding.operation, binding.output, settings, routes, tools, _timeout_counts(binding, settings)
+    )
+
+
+def _timeout_counts(declared: Binding, settings: Settings) -> bool:
+    """A caller who is in more of a hurry than the operation says nothing about the route's health."""
+    if "timeout" not in declared.operation.declared:
+        return True
+    return (settings.timeout or math.inf) >= (declared.settings.timeout or math.inf)
 
 
 def _routes(

@@ -4,7 +4,8 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
-from tramai.concurrency.threads import call_plugin, in_thread
+from tramai.concurrency.bounded_threads import call_store
+from tramai.concurrency.threads import in_thread
 from tramai.core.closing import Closing
 from tramai.core.errors import ConfigurationError
 from tramai.core.messages import Message, ToolCall
@@ -22,6 +23,7 @@ from tramai.engine.runtime import Runtime
 from tramai.resilience.breaker import CircuitBreaker
 from tramai.resilience.budget import TokenBudget
 from tramai.resilience.cache import InMemoryResponseCache
+from tramai.resilience.guarded_cache import GuardedCache
 from tramai.resilience.prices import Price
 from tramai.resilience.retry import RetryPolicy
 from tramai.resilience.state import RouteState
@@ -93,7 +95,7 @@ class TramaiEngine(Closing):
             retry=retry,
             breaker=circuit_breaker,
             budget=token_budget,
-            cache=cache,
+            cache=None if cache is None else GuardedCache(cache, self._clock),
             interceptors=Interceptors(interceptors),
             observers=tuple(observers),
             memory=memory,
@@ -116,12 +118,12 @@ class TramaiEngine(Closing):
     def history(self, conversation_id: str) -> Coroutine[Any, Any, Sequence[Message]]:
         """All that the memory holds of a conversation in the current namespace."""
         memory, key = self._conversation(conversation_id)
-        return call_plugin(getattr(memory, "history", memory.load), key)
+        return call_store(getattr(memory, "history", memory.load), key)
 
     def forget(self, conversation_id: str) -> Coroutine[Any, Any, None]:
         """Delete a conversation of the current namespace."""
         memory, key = self._conversation(conversation_id)
-        return call_plugin(memory.clear, key)
+        return call_store(memory.clear, key)
 
     def _conversation(self, conversation_id: str) -> tuple[ChatMemory, str]:
         if self._runtime.memory is None:

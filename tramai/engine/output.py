@@ -36,7 +36,7 @@ class Output:
     def __init__(self, operation: Operation, custom: StructuredOutput | None) -> None:
         self.type = operation.returns.type
         self.custom = custom
-        self._shapes: dict[SchemaMode | None, AnswerFormat] = {}
+        self._formats: dict[SchemaMode | None, AnswerFormat] = {}
         self.schema: Mapping[str, Any] | None = None
         if self.type is str or self.type is type(None):
             if operation.returns.stream == "partials":
@@ -49,21 +49,21 @@ class Output:
         except TypeError as error:
             raise ConfigurationError(f"The return type cannot be used. {error}") from None
 
-    def shape(self, mode: SchemaMode | None) -> AnswerFormat:
+    def format(self, mode: SchemaMode | None) -> AnswerFormat:
         if self.schema is None:
             return PLAIN
-        if mode not in self._shapes:
+        if mode not in self._formats:
             form = strict_form(dict(self.schema), mode.dialect) if mode else None
             schema = form.schema if form else self.schema
             name = re.sub(r"[^a-zA-Z0-9_-]", "_", str(self.schema.get("title") or "answer"))[:64]
             stated = form is None or mode is None or mode.in_prompt
             instruction = _INSTRUCTION + to_json(schema).decode() if stated else None
-            self._shapes[mode] = AnswerFormat(
+            self._formats[mode] = AnswerFormat(
                 mode, form, OutputSchema(name, schema, native=form is not None), instruction
             )
-        return self._shapes[mode]
+        return self._formats[mode]
 
-    def read(self, text: str, shape: AnswerFormat) -> Any:
+    def read(self, text: str, format: AnswerFormat) -> Any:
         """The value in `text`. Raises a `ValueError` that tells the model what to correct."""
         if self.type is type(None):
             return None
@@ -72,5 +72,5 @@ class Output:
         if self.schema is None:
             return text
         if self.custom is None:
-            return self.reader.parse(text, shape.form)
-        return self.custom.parse(shape.form.restore(text) if shape.form else text, self.type)
+            return self.reader.parse(text, format.form)
+        return self.custom.parse(format.form.restore(text) if format.form else text, self.type)

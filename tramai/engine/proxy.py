@@ -5,14 +5,17 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any, TypeVar, Unpack, cast, get_origin
 
+from tramai.concurrency.loop_thread import Caller
 from tramai.core.checks import mistakes
 from tramai.core.errors import ConfigurationError
 from tramai.engine import steps
 from tramai.engine.binding import NEEDS_MEMORY, Binding, bind, with_overrides
 from tramai.engine.call import Call
+from tramai.engine.events import EventQueue
 from tramai.engine.runtime import Runtime
 from tramai.engine.streams.blocking import BlockingStream
 from tramai.engine.streams.stream import Stream
+from tramai.engine.streams.views import VIEWS
 from tramai.service.definition import read_service
 from tramai.service.options import CURRENT, NO_OPTIONS, OptionKeywords, Options
 
@@ -37,7 +40,7 @@ class _Method:
     """
 
     def __init__(self, runtime: Runtime, binding: Binding) -> None:
-        self._runtime, self._plan = runtime, binding
+        self._runtime, self._binding = runtime, binding
         function, signature = binding.operation.function, binding.operation.signature
         for name in ("module", "name", "qualname", "code", "defaults", "kwdefaults"):
             setattr(self, f"__{name}__", getattr(function, f"__{name}__"))
@@ -52,13 +55,14 @@ class _Method:
 
     def __call__(self, proxy: _Proxy, /, *args: Any, **kwargs: Any) -> Any:
         call = self.begin(proxy, args, kwargs)
-        returns, thread = self._plan.operation.returns, self._runtime.thread
-        if returns.stream:
-            return BlockingStream(Stream(call), thread) if returns.blocking else Stream(call)
-        return thread.run(steps.run(call)) if returns.blocking else steps.run(call)
+        if call.events is not None:
+            return Stream(call) if call.caller is None else BlockingStream(call)
+        return (
+            steps.run(call) if call.caller is None else self._runtime.thread.run(steps.run(call), call.caller)
+        )
 
     def begin(self, proxy: _Proxy, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
-        runtime, binding = self._runtime, self._plan
+        runtime, binding = self._runtime, self._binding
         operation = binding.operation
         runtime.check_open()
         arguments = self._bind(proxy, args, kwargs)
@@ -75,13 +79,17 @@ class _Method:
             if runtime.memory is None:
                 raise ConfigurationError(NEEDS_MEMORY)
         prompt = operation.prompt.messages(arguments, options.values.get("instructions"))
-        return Call(runtime, binding, options, prompt, conversation)
+        caller, events = Caller() if operation.returns.blocking else None, None
+        if kind := operation.returns.stream:
+            name = f"{operation.service}.{operation.name}"
+            events = EventQueue(VIEWS[kind](binding.output), name, runtime.unread_streams)
+        return Call(runtime, binding, options, prompt, conversation, caller, events)
 
     def _bind(self, proxy: _Proxy, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         try:
             bound = self.__signature__.bind(proxy, *args, **kwargs)
         except TypeError as error:
-            operation = self._plan.operation
+            operation = self._binding.operation
             raise TypeError(f"{operation.service}.{operation.name}(): {error}") from None
         bound.apply_defaults()
         return bound.arguments
@@ -114,7 +122,7 @@ def awaitable_form(function: Any) -> tuple[Callable[[Any], Any], Runtime | None]
     method = getattr(function, "__func__", None)
     if not isinstance(method, _Method):
         return function, None
-    if method._plan.operation.returns.stream:
+    if method._binding.operation.returns.stream:
         raise ConfigurationError("A batch needs whole answers. Use a method that is not a stream.")
 
     async def call(item: Any) -> Any:

@@ -1,25 +1,29 @@
 """All that one engine's calls share."""
 
 import asyncio
-import contextlib
 import random
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from tramai.concurrency.loop_thread import LoopThread
 from tramai.concurrency.per_loop import PerLoop
+from tramai.concurrency.tasks import BackgroundTasks
 from tramai.core.errors import ConfigurationError
-from tramai.core.plugins import Observer, ResponseCache, StructuredOutput
+from tramai.core.plugins import Observer, StructuredOutput
 from tramai.core.protocols.memory import ChatMemory
+from tramai.engine.events import EventQueue
+from tramai.engine.hooks import observers as dispatch
 from tramai.engine.hooks.interceptors import Interceptors
 from tramai.engine.routes.router import Router
 from tramai.resilience.breaker import CircuitBreaker
 from tramai.resilience.budget import TokenBudget
+from tramai.resilience.guarded_cache import GuardedCache
 from tramai.resilience.retry import RetryPolicy
 from tramai.tools.registry import Toolbox
+from tramai.tools.running import CLEANUP
 
-T = TypeVar("T")
+_LAST_CHANCE = 1.0  # seconds that closing waits for a task that it has cancelled
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -28,7 +32,7 @@ class Runtime:
     retry: RetryPolicy
     breaker: CircuitBreaker | None
     budget: TokenBudget | None
-    cache: ResponseCache | None
+    cache: GuardedCache | None
     interceptors: Interceptors
     observers: tuple[Observer, ...]
     memory: ChatMemory | None
@@ -39,37 +43,27 @@ class Runtime:
     random: Callable[[], float] = random.random
     thread: LoopThread = field(default_factory=LoopThread)
     flights: PerLoop[dict[object, Any]] = field(default_factory=PerLoop)
-    tasks: set[asyncio.Task[Any]] = field(default_factory=set)
+    tasks: BackgroundTasks = field(default_factory=BackgroundTasks)  # streams and shared requests
+    abandoned: BackgroundTasks = field(
+        default_factory=BackgroundTasks
+    )  # tools that outlive their cancellation
+    hooks: BackgroundTasks = field(default_factory=BackgroundTasks)  # observers' async hooks
+    unread_streams: set[EventQueue] = field(default_factory=set)
     closed: bool = False
 
     def check_open(self) -> None:
         if self.closed:
             raise ConfigurationError("The engine is closed. Make calls inside its `with` block.")
 
-    def spawn(self, coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """Start a task that is not collected while it runs, and that closing the engine cancels."""
-        task = asyncio.create_task(coroutine)
-        self.tasks.add(task)
-        task.add_done_callback(self._forget)
-        return task
-
-    def _forget(self, task: asyncio.Task[Any]) -> None:
-        self.tasks.discard(task)
-        if not task.cancelled():
-            task.exception()  # whoever waits gets it; if nobody does, it is not worth a warning
-
     async def aclose(self) -> None:
-        loop = asyncio.get_running_loop()
-        mine = []
-        for task in list(self.tasks):
-            if task.get_loop() is loop:
-                mine.append(task)
-                task.cancel()
-            else:
-                with contextlib.suppress(RuntimeError):  # its loop has closed
-                    task.get_loop().call_soon_threadsafe(task.cancel)
-        if mine:
-            await asyncio.wait(mine)
+        """End what goes on in the background, and then close the connections."""
+        own_loop = self.thread.loop
+        # A cancelled stream may wait for its tools, and then for its hooks.
+        await self.tasks.end(grace=0, cleanup=CLEANUP + dispatch.PATIENCE + _LAST_CHANCE, also=own_loop)
+        await asyncio.gather(
+            self.abandoned.end(grace=0, cleanup=_LAST_CHANCE, also=own_loop),
+            self.hooks.end(grace=dispatch.PATIENCE, cleanup=_LAST_CHANCE, also=own_loop),
+        )
         for source in self.toolbox.sources.values():
             await source._aclose()
         for provider in self.router.providers:

@@ -1,76 +1,84 @@
-"""One call, from its prompt to its value. Blocking, async and streamed calls all take this path.
+"""The order of a call's steps. Blocking, async and streamed calls all run this one function."""
 
-Each step is a module, and calls the next:
-
-    proxy > path (deadline, observers, interceptors) > conversation or caching > repair > tool_loop
-    > fallback (each route) > visit (gate, retries) > attempt (request, spend) > the provider
-"""
-
-import asyncio
-import logging
 import math
 from typing import Any
 
+from tramai.concurrency.timeouts import Timeout
+from tramai.core import logs
 from tramai.core.errors import DeadlineExceededError, TramaiError
-from tramai.core.results import Result
-from tramai.engine import logs
-from tramai.engine.call import Call, Transcript
-from tramai.engine.repair import valid_answer
+from tramai.core.results import CallReport, Result
+from tramai.engine.call import Call
+from tramai.engine.hooks.log_lines import log_call
+from tramai.engine.send.limits import INTERCEPTORS
 from tramai.engine.turn import conversation
 from tramai.engine.turn.caching import cached_answer
+from tramai.engine.turn.loop import advance
+from tramai.engine.turn.state import Turn
 
 
 async def run(call: Call) -> Any:
-    started = call.runtime.clock()
-    try:
-        value = await _within_deadline(call, started)
-    except BaseException as error:
-        await _complete(call, started, error)
-        raise
-    await _complete(call, started, None)
-    return Result(value, call.report) if call.report and call.binding.operation.returns.with_report else value
-
-
-async def _within_deadline(call: Call, started: float) -> Any:
-    seconds = call.binding.settings.deadline or math.inf
-    if call.options.deadline_at is not None:
+    runtime, settings, started = call.runtime, call.binding.settings, call.runtime.clock()
+    seconds = settings.deadline or math.inf
+    if call.options.deadline_at is not None:  # that of the call whose tool made this one
         seconds = min(seconds, call.options.deadline_at - started)
-    call.deadline_at = started + seconds
+    call.deadline.at = started + seconds
+    timeout = Timeout(None if seconds == math.inf else seconds)
     try:
-        async with asyncio.timeout(None if seconds == math.inf else seconds) as timer:
-            return await _steps(call)
-    except TimeoutError:
-        if not timer.expired():
-            raise
-    raise DeadlineExceededError(
-        f"The call did not end within its deadline of {max(seconds, 0):.3g} s, after {call.tally.attempts} "
-        "attempt(s). Raise `deadline`, or lower `timeout` so that a silent route is left sooner."
-    )
+        with timeout:
+            if observers := runtime.observers + call.options.observers:
+                await call.observers.start(observers, call.context, runtime.hooks, seconds)
+            messages = call.prompt
+            if runtime.interceptors.all:
+                call.deadline.waits_for(INTERCEPTORS)
+                messages = await runtime.interceptors.request(call.context, messages)
+            if call.conversation_id is not None:
+                turn = await conversation.begin_turn(call, messages)
+                value = (await advance(call, turn)).value
+                await conversation.store_turn(call, turn)
+            elif settings.cacheable and call.events is None and not settings.tools:
+                value = await cached_answer(call, messages)
+            else:
+                value = (await advance(call, Turn(list(messages)))).value
+    except BaseException as error:
+        if timeout.expired and isinstance(error, TimeoutError):
+            raise await _fail(call, started, _too_late(call, seconds)) from None
+        await _fail(call, started, error)
+        raise
+    report = _report(call, started, None)
+    if call.observers.lanes:
+        await call.observers.complete(report, call.time_left())
+    return Result(value, report) if call.binding.operation.returns.with_report else value
 
 
-async def _steps(call: Call) -> Any:
-    runtime, settings = call.runtime, call.binding.settings
-    if runtime.observers or call.options.observers:
-        await call.observers.start(runtime.observers + call.options.observers, call.context)
-    messages = call.prompt
-    if runtime.interceptors.all:
-        messages = await runtime.interceptors.request(call.context, messages)
-    if call.conversation_id is not None:
-        transcript = await conversation.resume(call, messages)
-        value = await valid_answer(call, transcript)
-        await conversation.store(call, transcript)
-        return value
-    if settings.cacheable and call.sink is None and not settings.tools:
-        return await cached_answer(call, messages)
-    return await valid_answer(call, Transcript(list(messages), []))
-
-
-async def _complete(call: Call, started: float, error: BaseException | None) -> None:
-    report = call.report = call.tally.report(call.runtime.clock() - started, error)
+async def _fail(call: Call, started: float, error: BaseException) -> BaseException:
+    report = _report(call, started, error)
     if isinstance(error, TramaiError):
         error.report = report
-    level = logging.WARNING if isinstance(error, Exception) else logging.INFO
+    await call.observers.complete(report, call.time_left())
+    return error
+
+
+def _report(call: Call, started: float, error: BaseException | None) -> CallReport:
+    report = call.tally.close(call.runtime.clock() - started, error)
+    level = logs.WARNING if isinstance(error, Exception) else logs.INFO
     if logs.wants(level):
-        logs.log_call(level, call.context, report)
-    if call.observers.observations:
-        await call.observers.complete(report)
+        log_call(level, call.context, report)
+    return report
+
+
+def _too_late(call: Call, seconds: float) -> DeadlineExceededError:
+    text = (
+        f"The call did not end within its deadline of {max(seconds, 0):.3g} s, "
+        f"after {call.tally.attempts} attempt(s)."
+    )
+    if (wait := call.deadline.wait) is None:
+        return DeadlineExceededError(f"{text} Raise `deadline`.")
+    advice, unread = wait.advice, sorted({each.name for each in list(call.runtime.unread_streams)})
+    if wait.behind_others and unread:
+        advice = (
+            f"An open stream of {', '.join(unread)} keeps its place, as it is over 1 MB ahead of its reader. "
+            "Read it on or close it before this call."
+        )
+    return DeadlineExceededError(
+        f"{text} It was waiting for {wait.subject.format(call.deadline.name)}. {advice}"
+    )

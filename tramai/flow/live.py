@@ -1,18 +1,16 @@
 """Hands a run's events to the application while it runs."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from tramai.concurrency.threads import resolved
+from tramai.core import logs
 from tramai.flow.events import Event
 from tramai.flow.values import copied
 
 Listener = Callable[[Event], object]
-
-_LOGGER = logging.getLogger("tramai")
 
 
 @asynccontextmanager
@@ -27,8 +25,8 @@ async def feeding(listener: Listener | None) -> AsyncIterator[Callable[[Event], 
         while (event := await queue.get()) is not None:
             try:
                 await resolved(listener(replace(event, data=copied(event.data))))
-            except Exception:
-                _LOGGER.exception("A flow's on_event failed.")
+            except Exception as error:
+                logs.log(logs.ERROR, "tramai.on_event_failed", exc_info=error)
 
     task = asyncio.create_task(deliver())
     try:

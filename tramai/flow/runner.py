@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 
-from tramai.concurrency.threads import call_plugin
+from tramai.concurrency.bounded_threads import call_store
 from tramai.core.checks import check_number
 from tramai.core.errors import ConfigurationError
 from tramai.core.protocols.memory import scoped
@@ -90,7 +90,7 @@ class FlowRunner:
                 first = [] if history.ending else lifecycle.resumption(graph, history, {}, False, time.time())
             else:
                 if session_id is not None:
-                    values |= await call_plugin(self._sessions.load, scoped(key.namespace, session_id))
+                    values |= await call_store(self._sessions.load, scoped(key.namespace, session_id))
                 first = [lifecycle.opening(graph, data, values, session_id, level, time.time())]
             return await self._go_on(graph, key, lease, history, first, on_event)
 

@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Protocol, get_args
 
+from tramai.concurrency.bounded_threads import call_store
 from tramai.concurrency.threads import call_plugin, resolved
 from tramai.core.checks import broken, mistakes, suggest
 from tramai.core.errors import ConfigurationError
@@ -77,10 +78,10 @@ class Planner:
         """Do the task, or raise `PlanError`. With the same `run_id`, an interrupted task goes on."""
         run_id, template = lifecycle.new_run_id(run_id), _template(task)
         run, results = _scoped(run_id), list[RunResult[Any]]()
-        known: Assignment | None = await call_plugin(self._store._find, run)
+        known: Assignment | None = await call_store(self._store._find, run)
         if known is None:
             origin, plan = await self._choose(task, template, run_id, results)
-        assigned: Assignment = known or await call_plugin(
+        assigned: Assignment = known or await call_store(
             self._store._assign, run, Assignment(template, plan, origin)
         )
         if assigned.template != template:
@@ -90,7 +91,7 @@ class Planner:
         result = with_typed_value(result, task)
         if not isinstance(result, Completed):
             if isinstance(result, Failed) and is_the_plans_fault(result):
-                await call_plugin(self._store._score, run, 0.0, False)
+                await call_store(self._store._score, run, 0.0, False)
             raise plan_error("The task", run_id, result)
         value, score = result.output["value"], result.output["score"]
         if assigned.score is None and self._scorer is not None:
@@ -99,7 +100,7 @@ class Planner:
             except Exception as error:
                 error.add_note(f"The result is not scored yet. Run the task again with run_id={run_id!r}.")
                 raise
-        kept = await call_plugin(self._store._score, run, score or 0.0, False)
+        kept = await call_store(self._store._score, run, score or 0.0, False)
         return PlanOutcome(
             value=value,
             score=score if kept is None else kept,  # None if its plan was deleted meanwhile
@@ -112,24 +113,24 @@ class Planner:
 
     async def plans(self, task: PlanTask[Any]) -> list[PlanRecord]:
         """The scored plans of the task's template, the best first."""
-        return list(await call_plugin(self._store._history, _template(task)))
+        return list(await call_store(self._store._history, _template(task)))
 
     async def delete(self, task: PlanTask[Any], plan: Plan | None = None) -> None:
         """Delete one plan of the task's template with its scores, or all of them."""
         if not isinstance(plan, Plan | None):
             raise ConfigurationError(f"Pass a Plan, such as record.plan, not a {type(plan).__name__}.")
-        await call_plugin(self._store._delete, _template(task), plan)
+        await call_store(self._store._delete, _template(task), plan)
 
     async def rescore(self, run_id: str, score: float) -> None:
         """Replace a run's score."""
         run = _scoped(lifecycle.checked_id("run_id", run_id))
-        if await call_plugin(self._store._score, run, check_score("score", score), True) is None:
+        if await call_store(self._store._score, run, check_score("score", score), True) is None:
             raise RunError(f"The plan store has no run {run_id!r}. Check the id and the namespace.")
 
     async def _choose(
         self, task: PlanTask[Any], template: str, run_id: str, results: list[RunResult[Any]]
     ) -> tuple[Origin, Plan]:
-        advice = await resolved(self._strategy.advise(await call_plugin(self._store._history, template)))
+        advice = await resolved(self._strategy.advise(await call_store(self._store._history, template)))
         origin: Any = getattr(advice, "origin", None)
         names = sorted(task.materials)
         start = None if origin == "new" else getattr(advice, "plan", None)

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from tramai.concurrency.threads import STATE_LOCK
+from tramai.concurrency.forks import STATE_LOCK
 from tramai.planner.plan import Plan
 from tramai.planner.strategy import PlanRecord
 from tramai.planner.task import Origin

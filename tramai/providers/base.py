@@ -15,7 +15,7 @@ from tramai.providers.address import Address
 from tramai.providers.catalog import ANTHROPIC, AZURE, Vendor
 from tramai.providers.failures import from_status
 from tramai.providers.http.sdk import SdkTransport, client_package
-from tramai.providers.http.transport import MAX_BODY, MAX_ERROR_BODY, Incoming, Transport, connection_failure
+from tramai.providers.http.transport import MAX_BODY, MAX_ERROR_BODY, Incoming, Transport
 from tramai.providers.reading import StreamReading, read_body
 from tramai.providers.wire import FORMATS
 
@@ -125,8 +125,9 @@ class HttpProvider:
                 yield rest
             yield response
             return
-        if reading is not None and failure.usage is None:
-            failure.usage = reading.assembler.usage()
+        if reading is not None:
+            failure.usage = failure.usage or reading.assembler.usage()
+            failure._was_accepted = failure._was_accepted or reading.assembler.has_output
         chunk = b""  # Error trackers record a frame's variables, and this one may hold an echoed key.
         raise failure
 
@@ -168,8 +169,10 @@ class HttpProvider:
 
     def _safe(self, error: Exception, incoming: Incoming | None) -> ProviderError:
         """`error` as a `ProviderError` with no secret in its text, and no cause or frames that hold one."""
-        failure = error if isinstance(error, ProviderError) else connection_failure(error, self._address)
+        failure = error if isinstance(error, ProviderError) else self._transport.translate(error)
         message = (incoming or self._address).secrets.hide_in_error(str(failure))
         failure.args = (message if len(message) <= _MAX_MESSAGE else f"{message[:_MAX_MESSAGE]}...",)
+        if incoming is not None and incoming.status < 300 and failure._was_accepted is None:
+            failure._was_accepted = True
         failure.__cause__ = failure.__context__ = None
         return failure.with_traceback(None)

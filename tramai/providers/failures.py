@@ -68,13 +68,15 @@ def from_payload(payload: Any, usage: Usage | None = None) -> ProviderError:
     message, codes, status = _describe(payload)
     status = status or next((_STATUS_OF_CODE[code] for code in codes if code in _STATUS_OF_CODE), None)
     retryable = None if status else not any(map(_PERMANENT_CODE.search, codes))
-    return ProviderError(
+    error = ProviderError(
         f"The server reported an error: {message}",
         status=status,
         retryable=True if _BAD_SAMPLE_CODES.intersection(codes) else retryable,
         out_of_quota=_is_out_of_quota(status, message, codes),
         usage=usage,
     )
+    error._was_accepted = False  # unless a stream had output before it
+    return error
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:

@@ -6,6 +6,7 @@ from pydantic_core import from_json, to_json
 
 from tramai.core.errors import ProviderError
 from tramai.core.messages import ModelResponse, ToolCall
+from tramai.core.protocols.provider import CountedPiece
 from tramai.providers.failures import from_payload, unreadable
 from tramai.providers.http.sse import EventParser
 from tramai.providers.http.transport import MAX_BODY, MAX_STREAM, too_large
@@ -71,8 +72,13 @@ class StreamReading:
             self.failure = unreadable(f"An event of the stream is not in the {self._wire.name} format", event)
         self.over = assembler.ended or self.failure is not None
         text = self._secret.feed(self._think.feed("".join(pieces)))
+        is_early = not self._shown
         if text:
             self._shown.append(text)
+        if is_early and (usage := assembler.usage()) is not None:  # Anthropic counts the input at the start
+            counted = CountedPiece(text)
+            counted.usage = usage
+            return counted
         return text
 
     def finish(self) -> tuple[str, ModelResponse]:

@@ -5,6 +5,7 @@ import re
 from collections.abc import AsyncGenerator, AsyncIterable, Sequence
 from dataclasses import replace
 
+from tramai.concurrency.bounded_threads import LONG_TEXT, off_the_loop
 from tramai.core.checks import check_number
 from tramai.core.errors import ConfigurationError
 from tramai.core.messages import Attachment, Message, ModelResponse, ToolCall
@@ -17,6 +18,8 @@ class Redactor:
 
     A stream runs about `max_length` characters behind, so that no match of that length slips through.
     """
+
+    _scans_text = True  # so the engine gives it a thread where the text is long
 
     def __init__(self, pattern: str | re.Pattern[str], replacement: str, max_length: int = 256) -> None:
         self._pattern = _compiled(pattern)
@@ -44,7 +47,11 @@ class Redactor:
     async def intercept_stream(self, context: CallContext, pieces: AsyncIterable[str]) -> AsyncGenerator[str]:
         editor = self._editor()
         async for piece in pieces:
-            if text := editor.feed(piece):
+            if (
+                text := editor.feed(piece)
+                if len(piece) < LONG_TEXT
+                else await off_the_loop(editor.feed, piece)
+            ):
                 yield text
         if text := editor.feed("", final=True):
             yield text

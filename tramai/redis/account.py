@@ -11,12 +11,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from tramai.concurrency.fifo_lock import FifoLock
-from tramai.concurrency.threads import STATE_LOCK, wake
+from tramai.concurrency.forks import STATE_LOCK
+from tramai.concurrency.threads import wake
 from tramai.core.errors import StoreError
 from tramai.core.protocols.allowance import Claim
-from tramai.redis import scripts as links
+from tramai.redis import scripts as redis_scripts
 from tramai.redis.scripts import PRELUDE, Scripts, spawn
-from tramai.storage.redis import Argument
+from tramai.storage.redis import Argument, Server
 
 _PATIENCE = 3.0  # seconds; longer than elsewhere, as giving up here fails a call
 _RETRY = 0.5
@@ -124,7 +125,7 @@ class Account:
                 now = time.monotonic()
                 while self._releases and next(iter(self._releases.values())) < now:
                     self._releases.popitem(last=False)
-                self._releases[ticket] = now + links.LEASE
+                self._releases[ticket] = now + redis_scripts.LEASE
             task = self._retrying
             if task is None or task.done() or not task.get_loop().is_running():
                 self._retrying = spawn(self._retry())
@@ -182,7 +183,7 @@ class Account:
     def _request(self, operation: str, ticket: str, *numbers: Argument) -> tuple[Any, ...]:
         key, (tokens, cost, *limits) = self._key, numbers
         keys = key, f"{key}:claims", f"{key}:leases", f"{key}:receipt:{ticket}"
-        return keys, operation, ticket, tokens, cost, self._period or "", links.LEASE, *limits
+        return keys, operation, ticket, tokens, cost, self._period or "", redis_scripts.LEASE, *limits
 
 
 _accounts: weakref.WeakValueDictionary[tuple[object, str], Account] = weakref.WeakValueDictionary()
@@ -191,7 +192,7 @@ _owing: set[Account] = set()  # kept until they have paid, even if their loop en
 
 def open_account(url_or_client: object, key: str, period: float | None) -> Account:
     if not isinstance(url_or_client, Hashable):
-        Scripts(url_or_client, purpose="allowance")  # raises, with what to pass instead
+        Server(url_or_client, purpose="allowance")  # raises, with what to pass instead
     scripts = _scripts_for(url_or_client)
     with STATE_LOCK:
         return _accounts.setdefault((url_or_client, key), Account(scripts, key, period))
@@ -200,4 +201,4 @@ def open_account(url_or_client: object, key: str, period: float | None) -> Accou
 @functools.lru_cache(maxsize=32)
 def _scripts_for(url_or_client: object) -> Scripts:
     """Connections outlive the allowances that use them. They close with their loop."""
-    return Scripts(url_or_client, purpose="allowance")
+    return Scripts(Server(url_or_client, purpose="allowance"))

@@ -1,7 +1,7 @@
 """A response cache in Redis."""
 
 from tramai.core.checks import check_number
-from tramai.redis.scripts import LONGEST, PRELUDE, Store
+from tramai.redis.scripts import LONGEST, PRELUDE, OptionalStore
 
 _GET = PRELUDE + "return {redis.call('HGET', KEYS[1], 'value') or nil}"
 _PUT = f"""{PRELUDE}
@@ -11,14 +11,13 @@ return {{}}
 """
 
 
-class RedisResponseCache(Store):
+class RedisResponseCache(OptionalStore):
     """Answers that every process with the same Redis and `prefix` can reuse.
 
     `url_or_client` is a URL or a redis-py client: plain or asyncio, standalone, Sentinel or Cluster.
     """
 
-    def __init__(self, url_or_client: object, *, prefix: str = "tramai") -> None:
-        super().__init__(url_or_client, prefix, "response cache")
+    _purpose = "response cache"
 
     async def get(self, key: str) -> bytes | None:
         found = await self._scripts.run_if_up(_GET, [self._keys(key, "cache")])

@@ -54,6 +54,10 @@ class SharedRateLimiter(RateLimiter):
     ) -> None:
         super().__init__(requests, tokens, clock)
         self._scripts, self._keys = scripts, (key, f"{key}:times")
+        self._full_until = 0.0  # as Redis last said, counting the other processes too
+
+    def expected_wait(self, tokens: int, *, is_next: bool) -> float:
+        return max(super().expected_wait(tokens, is_next=is_next), self._full_until - self._clock())
 
     async def correct(self, ticket: str, tokens: int | None, tell: Tell) -> None:
         if ticket in self._recent and (tokens is None or self._tokens):
@@ -69,4 +73,5 @@ class SharedRateLimiter(RateLimiter):
         reply = await self._scripts.share(tell, _SCRIPT, self._keys, "count_rate", ticket, tokens, *limits)
         if reply is not None and (wait := float(reply[0])):
             self._recount(ticket, None)
+        self._full_until = self._clock() + wait
         return min(wait, _POLL)

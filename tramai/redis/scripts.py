@@ -3,15 +3,16 @@
 import asyncio
 import contextlib
 import contextvars
-import logging
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any
 
-from tramai.concurrency.threads import STATE_LOCK
+from tramai.concurrency.forks import STATE_LOCK
+from tramai.concurrency.tasks import BackgroundTasks
+from tramai.core import logs
 from tramai.core.errors import StoreError
 from tramai.resilience.health import Tell
-from tramai.storage.redis import Argument, Keys, Server
+from tramai.storage.redis import Argument, RedisStore, Server
 
 LEASE = 15.0  # seconds for which a dead process keeps a reservation or a probe
 LONGEST = 10**12  # seconds; Redis refuses a much longer expiry
@@ -35,13 +36,12 @@ local function expire(key, seconds)
 end
 """
 
-_log = logging.getLogger("tramai.redis")
-_tasks: set[asyncio.Task[Any]] = set()  # a loop holds its tasks only weakly
+_TASKS = BackgroundTasks()
 
 
 class Scripts:
-    def __init__(self, url_or_client: object, *, purpose: str) -> None:
-        self.server = Server(url_or_client, purpose=purpose)
+    def __init__(self, server: Server) -> None:
+        self.server = server
         self._replies = 0
         self._outage: str | None = None
         self._check_at = 0.0
@@ -55,7 +55,7 @@ class Scripts:
         except StoreError as error:
             self._check_at = time.monotonic() + _PAUSE
             if self._outage is None:
-                _log.warning("%s", error)
+                logs.log(logs.WARNING, "tramai.redis_failed", logger="tramai.redis", error=str(error))
             self._outage = str(error)
             raise
         self._replies, self._outage = self._replies + 1, None
@@ -110,33 +110,16 @@ class Scripts:
             task.cancel()
 
 
-class Store:
-    """Something kept under a prefix, with connections of its own."""
+class OptionalStore(RedisStore):
+    """A store that calls go on without. While Redis is down, its scripts fail at once."""
 
-    def __init__(self, url_or_client: object, prefix: str, purpose: str) -> None:
-        self._keys = Keys(prefix)
-        self._scripts = Scripts(url_or_client, purpose=purpose)
-
-    def close(self) -> None:
-        """Close the connections made from a URL. A client that was passed in stays open."""
-        self._scripts.server.close()
-
-    async def aclose(self) -> None:
-        """As `close`, and wait for the connections of the running loop."""
-        await self._scripts.server.aclose()
+    def __init__(self, url_or_client: object, *, prefix: str = "tramai") -> None:
+        super().__init__(url_or_client, prefix=prefix)
+        self._scripts = Scripts(self._server)
 
 
 def spawn(work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
-    task = asyncio.create_task(work, context=contextvars.Context())
-    _tasks.add(task)
-    task.add_done_callback(_forget)
-    return task
-
-
-def _forget(task: asyncio.Task[Any]) -> None:
-    _tasks.discard(task)
-    if not task.cancelled():
-        task.exception()  # its caller may have stopped waiting
+    return _TASKS.spawn(work, contextvars.Context())
 
 
 async def keep_renewing(renew: Callable[[], Awaitable[object]]) -> None:

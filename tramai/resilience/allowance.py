@@ -2,12 +2,12 @@
 
 import asyncio
 import math
-import os
 from dataclasses import replace
 from typing import cast
 
 from tramai.concurrency.fifo_lock import FifoLock
-from tramai.concurrency.threads import STATE_LOCK, wake
+from tramai.concurrency.forks import STATE_LOCK, Origin
+from tramai.concurrency.threads import wake
 from tramai.core.checks import check_number
 from tramai.core.errors import AllowanceExceededError, ConfigurationError
 from tramai.core.protocols.allowance import BaseAllowance, Claim
@@ -29,7 +29,7 @@ class Allowance(BaseAllowance):
         self._order = f"local:{id(self)}"
         self._spent_tokens = self._held_tokens = 0
         self._spent_cost = self._held_cost = 0.0
-        self._pid = os.getpid()
+        self._origin = Origin()
         self._queue = FifoLock()
         self._settled: asyncio.Future[None] | None = None
 
@@ -60,8 +60,8 @@ class Allowance(BaseAllowance):
 
     def _hold(self, claim: Claim) -> Claim | None:
         with STATE_LOCK:
-            if self._pid != os.getpid():  # the parent's requests never settle in a forked child
-                self._pid, self._held_tokens, self._held_cost = os.getpid(), 0, 0.0
+            if not self._origin.is_here:  # the parent's requests never settle in a forked child
+                self._origin, self._held_tokens, self._held_cost = Origin(), 0, 0.0
             tokens, cost = self.remaining_tokens, self.remaining_cost
             claim = fit(claim, tokens, cost)
             if self._held_tokens and (

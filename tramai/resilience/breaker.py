@@ -1,9 +1,8 @@
 """The circuit breaker of one route."""
 
-import os
 from dataclasses import dataclass
 
-from tramai.concurrency.threads import STATE_LOCK
+from tramai.concurrency.forks import STATE_LOCK, Origin
 from tramai.core.checks import check_number
 
 
@@ -31,19 +30,18 @@ class Circuit:
     def __init__(self, policy: CircuitBreaker | None) -> None:
         self._policy = policy
         self._failures = 0
-        # A process id, so that a forked child does not wait for its parent's probe.
-        self._probed_by: int | None = None
+        self._probed_by: Origin | None = None  # a forked child does not wait for its parent's probe
         self.open_until: float | None = None
 
     def is_open(self, now: float) -> bool:
-        until = self.open_until
-        return until is not None and (now < until or self._probed_by == os.getpid())
+        until, prober = self.open_until, self._probed_by
+        return until is not None and (now < until or (prober is not None and prober.is_here))
 
     def take_probe(self, now: float) -> bool:
         with STATE_LOCK:
             if self.open_until is None or self.is_open(now):
                 return False
-            self._probed_by = os.getpid()
+            self._probed_by = Origin()
             return True
 
     def free_probe(self) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from cachetools import TLRUCache
 
-from tramai.concurrency.threads import STATE_LOCK
+from tramai.concurrency.forks import STATE_LOCK
 from tramai.core.checks import check_number
 
 

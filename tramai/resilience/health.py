@@ -23,7 +23,7 @@ class Health:
         """Bring `circuit` and `hold` up to date before an attempt. In one process they always are."""
 
     async def recheck(self, tell: Tell) -> None:
-        """As `refresh`, after a step that may have waited. Called only if `shared`."""
+        """As `refresh`, after a step that may have waited."""
 
     async def take_probe(self, tell: Tell) -> bool:
         """Ask for the probe of a circuit that is due one. After a no, the circuit is open or closed."""

@@ -1,6 +1,6 @@
 """A server's request that all callers of a route wait."""
 
-from tramai.concurrency.threads import STATE_LOCK
+from tramai.concurrency.forks import STATE_LOCK
 
 # A wrong header must not take a route away for good.
 _LONGEST = 3600.0

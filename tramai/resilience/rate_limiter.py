@@ -3,11 +3,14 @@
 import asyncio
 import math
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 from tramai.concurrency.fifo_lock import FifoLock
-from tramai.concurrency.threads import STATE_LOCK, wake
+from tramai.concurrency.forks import STATE_LOCK, PerProcess
+from tramai.concurrency.per_loop import PerLoop
+from tramai.concurrency.threads import wake
 from tramai.resilience.health import Tell
 
 MINUTE = 60.0
@@ -16,6 +19,29 @@ MINUTE = 60.0
 class _Sent(NamedTuple):
     at: float
     tokens: int
+
+
+class _Backlog:
+    """The requests that wait in line."""
+
+    def __init__(self) -> None:
+        self.requests = self.tokens = 0
+
+    def add(self, requests: int, tokens: int) -> None:
+        with STATE_LOCK:
+            self.requests += requests
+            self.tokens += tokens
+
+
+def _room_at(recent: Iterable[tuple[float, int]], wanted: int, limit: int | None, now: float) -> float:
+    """When `wanted`, which includes the `recent` times and amounts, has passed a `limit` for each minute."""
+    if limit is None or wanted <= limit:
+        return now
+    minutes, left = divmod(wanted - limit - 1, limit)
+    for at, amount in recent:
+        if (left := left - amount) < 0:
+            return at + MINUTE * (minutes + 1)
+    return now + MINUTE * (minutes + 1)
 
 
 class RateLimiter:
@@ -27,6 +53,34 @@ class RateLimiter:
         self._recent_tokens = 0
         self._queue = FifoLock()
         self._freed: asyncio.Future[None] | None = None
+        self._backlog = PerProcess(_Backlog)
+        self._doors: PerLoop[asyncio.Lock] = PerLoop()
+
+    @asynccontextmanager
+    async def in_line(self, tokens: int) -> AsyncIterator[None]:
+        """Lets a loop's callers in one at a time. Until they leave, they count for `expected_wait`."""
+        backlog = self._backlog.get()
+        backlog.add(1, tokens)
+        try:
+            async with self._doors.get(asyncio.Lock):
+                yield
+        finally:
+            backlog.add(-1, -tokens)
+
+    def expected_wait(self, tokens: int, *, is_next: bool) -> float:
+        """The seconds until a request of `tokens` would fit: now if it `is_next`, else after all in line."""
+        with STATE_LOCK:
+            now, ahead = self._clock(), _Backlog() if is_next else self._backlog.get()
+            recent = self._recent.values()
+            by_count = _room_at(
+                ((each.at, 1) for each in recent), len(recent) + ahead.requests + 1, self._requests, now
+            )
+            wanted = self._recent_tokens + ahead.tokens + min(tokens, self._tokens or 0)
+            return max(by_count, _room_at(recent, wanted, self._tokens, now), now) - now
+
+    async def try_take(self, ticket: str, tokens: int, tell: Tell) -> bool:
+        """As `take`, but false where that would wait."""
+        return self._queue.empty and await self._enter(ticket, tokens, tell) <= 0
 
     async def take(self, ticket: str, tokens: int, tell: Tell) -> None:
         """Wait in line until one more request of `tokens` fits, and count it under `ticket`."""

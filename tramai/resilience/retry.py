@@ -1,15 +1,11 @@
 """When and how long to wait before another attempt on one route."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
 
+from tramai.core.backoff import doubling, jittered
 from tramai.core.checks import check_number
 from tramai.core.errors import ConfigurationError, ProviderError
-
-T = TypeVar("T")
-
-_MOST_DOUBLINGS = 64  # far past any cap, and short of an overflow
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -34,34 +30,6 @@ class RetryPolicy:
 
 def delay(policy: RetryPolicy, retries_made: int, hint: float | None, random: float) -> float:
     """The wait before the next attempt. `random` is between 0 and 1."""
-    wait = policy.initial_delay * 2.0 ** min(retries_made, _MOST_DOUBLINGS) if hint is None else hint
-    return min(wait, policy.max_retry_after) * (1 + policy.jitter_ratio * random)
-
-
-async def keep_trying(
-    first: ProviderError,
-    attempt: Callable[[], Awaitable[T]],
-    next_wait: Callable[[BaseException, int], Awaitable[float | None]],
-) -> T:
-    """Go on from a `first` failure until `attempt` succeeds or `next_wait(error, retries_made)` is `None`.
-
-    A call that succeeds at once never comes here, and so does not pay for tenacity or its import.
-    """
-    from tenacity import AsyncRetrying, RetryCallState
-
-    wait: float | None = None
-
-    async def goes_on(state: RetryCallState) -> bool:
-        nonlocal wait
-        error = state.outcome.exception() if state.outcome else None
-        wait = None if error is None else await next_wait(error, state.attempt_number - 1)
-        return wait is not None
-
-    untold = [first]
-
-    async def once() -> T:
-        if untold:  # tenacity takes the failure that has already happened for its first attempt
-            raise untold.pop()
-        return await attempt()
-
-    return await AsyncRetrying(retry=goes_on, wait=lambda _: wait or 0.0)(once)
+    longest = policy.max_retry_after
+    wait = doubling(policy.initial_delay, retries_made, longest) if hint is None else min(hint, longest)
+    return jittered(wait, policy.jitter_ratio, random)

@@ -28,6 +28,7 @@ class Operation:
     prompt: Prompt
     returns: Returns
     settings: Settings
+    declared: frozenset[str]  # the settings that it or its service names
     local_names: Mapping[str, Any]
 
 
@@ -114,9 +115,21 @@ def _operation(
                 else f"The {kind} uses {unknown!r}, which is not a parameter. {suggest(unknown, sent)}"
             )
     conversation = conversations[0] if conversations else None
-    merged = Settings(**{**service_settings, **settings})
+    given = {**service_settings, **settings}
     prompt = Prompt(system, user, sent)
-    return Operation(service, name, source, function, signature, conversation, prompt, returns, merged, names)
+    return Operation(
+        service,
+        name,
+        source,
+        function,
+        signature,
+        conversation,
+        prompt,
+        returns,
+        Settings(**given),
+        frozenset(given),
+        names,
+    )
 
 
 def _signature(

@@ -79,7 +79,7 @@ class Options:
             return inner
         return Options(
             {**self.values, **inner.values},
-            tuple(sorted({*self.allowances, *inner.allowances}, key=lambda pool: pool._order)),
+            tuple(sorted({*self.allowances, *inner.allowances}, key=lambda allowance: allowance._order)),
             {**self.metadata, **inner.metadata},
             tuple({id(each): each for each in self.observers + inner.observers}.values()),
             self.deadline_at,
@@ -109,13 +109,22 @@ class _Block:
 
     def __init__(self, options: Options) -> None:
         self._options = options
-        self._tokens: list[Token[Options]] = []
 
     def __enter__(self) -> None:
-        self._tokens.append(CURRENT.set(CURRENT.get().under(self._options)))
+        token = CURRENT.set(CURRENT.get().under(self._options))
+        _ENTERED.set((*_ENTERED.get(), (self, token)))
 
     def __exit__(self, *_: object) -> None:
-        CURRENT.reset(self._tokens.pop())
+        entered = _ENTERED.get()
+        mine = [place for place, (block, _) in enumerate(entered) if block is self]
+        if not mine:
+            raise ValueError("A call_options block must end in the task where it began. Use with_options.")
+        CURRENT.reset(entered[mine[-1]][1])
+        _ENTERED.set(entered[: mine[-1]] + entered[mine[-1] + 1 :])
+
+
+# Kept for each task and thread, not in the block, since several of them may be inside one block at once.
+_ENTERED: ContextVar[tuple[tuple[_Block, Token[Options]], ...]] = ContextVar("tramai_blocks", default=())
 
 
 def call_options(**options: Unpack[OptionKeywords]) -> _Block:

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
+from tramai.concurrency.bounded_threads import call_store
+from tramai.concurrency.forks import STATE_LOCK
 from tramai.concurrency.per_loop import PerLoop
-from tramai.concurrency.threads import STATE_LOCK, call_plugin
 from tramai.core.errors import ConfigurationError, StoreError
 from tramai.core.extras import require
 from tramai.core.masking import masked
@@ -94,7 +95,7 @@ class Server:
         from redis.exceptions import NoScriptError, RedisClusterException, RedisError
 
         lane = self._lane()
-        send = functools.partial(call_plugin, lane.client.execute_command, NEVER_DECODE=True)
+        send = functools.partial(call_store, lane.client.execute_command, NEVER_DECODE=True)
         try:
             async with lane.slots:
                 if self._lanes is None:  # else this would open a connection that nothing closes
@@ -126,6 +127,24 @@ class Server:
         client = self._client if self._url is None else _connect(self._url)
         room = getattr(getattr(client, "connection_pool", None), "max_connections", _IN_FLIGHT)
         return _Lane(client, asyncio.Semaphore(min(room, _IN_FLIGHT)))
+
+
+class RedisStore:
+    """The base of every store in Redis: something kept under a prefix, with connections of its own."""
+
+    _purpose: str  # names the store in errors
+
+    def __init__(self, url_or_client: object, *, prefix: str) -> None:
+        self._keys = Keys(prefix)
+        self._server = Server(url_or_client, purpose=self._purpose)
+
+    def close(self) -> None:
+        """Close the connections made from a URL. A client that was passed in stays open."""
+        self._server.close()
+
+    async def aclose(self) -> None:
+        """As `close`, and wait for the connections of the running loop."""
+        await self._server.aclose()
 
 
 def _connect(url: str) -> Any:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
-from tramai.concurrency.threads import STATE_LOCK
+from tramai.concurrency.forks import STATE_LOCK
 from tramai.core.errors import ConfigurationError, StoreError
 
 

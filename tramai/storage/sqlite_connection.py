@@ -5,10 +5,10 @@ connection in the child could then corrupt the file. So a fork waits for open tr
 every connection; each side opens its own on next use.
 """
 
-import os
 import threading
-import weakref
 from typing import TYPE_CHECKING
+
+from tramai.concurrency.forks import tell_of_forks
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
@@ -20,8 +20,7 @@ class ForkSafeConnection:
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.connection: Connection | None = None
-        with _registry_lock:
-            _links.add(self)
+        tell_of_forks(self)
 
     def disconnect(self, *, wait: bool = True) -> None:
         if self.lock.acquire(wait):
@@ -32,25 +31,9 @@ class ForkSafeConnection:
             finally:
                 self.lock.release()
 
+    def before_fork(self) -> None:
+        self.lock.acquire()
+        self.disconnect()
 
-_links: weakref.WeakSet[ForkSafeConnection] = weakref.WeakSet()
-_registry_lock = threading.RLock()
-_held: list[ForkSafeConnection] = []
-
-
-def _before_fork() -> None:
-    _registry_lock.acquire()
-    for link in list(_links):
-        link.lock.acquire()
-        _held.append(link)
-        link.disconnect()
-
-
-def _after_fork() -> None:
-    while _held:
-        _held.pop().lock.release()
-    _registry_lock.release()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+    def after_fork(self) -> None:
+        self.lock.release()

@@ -6,10 +6,12 @@ from typing import Any, Literal
 
 from pydantic_core import PydanticSerializationError, to_json
 
+from tramai.concurrency.tasks import BackgroundTasks
 from tramai.core.results import Result
 from tramai.tools.definition import Tool, ToolContext, ToolError
 
 MAX_RESULT = 100_000  # characters
+CLEANUP = 5.0  # seconds that a cancelled tool gets to end
 
 Verdict = Literal["ok", "unknown", "invalid", "refused", "error", "timeout", "too_large", "cancelled"]
 
@@ -29,23 +31,30 @@ def failure(error: Exception) -> Outcome:
     return Outcome("error", f"The tool failed with {type(error).__name__}.", error)
 
 
-async def run_tool(tool: Tool, arguments: Any, context: ToolContext) -> Outcome:
-    outcome = await _once(tool, arguments, context)
+async def run_tool(tool: Tool, arguments: Any, context: ToolContext, abandoned: BackgroundTasks) -> Outcome:
+    """A tool that goes on for `CLEANUP` seconds after it was cancelled is left in `abandoned`."""
+    outcome = await _once(tool, arguments, context, abandoned)
     if tool.traits.idempotent and outcome.exception is not None:
-        outcome = await _once(tool, arguments, context)
+        outcome = await _once(tool, arguments, context, abandoned)
     return outcome
 
 
-async def _once(tool: Tool, arguments: Any, context: ToolContext) -> Outcome:
+async def _once(tool: Tool, arguments: Any, context: ToolContext, abandoned: BackgroundTasks) -> Outcome:
+    task = asyncio.ensure_future(tool.run(arguments, context))
     try:
-        async with asyncio.timeout(tool.traits.timeout) as timer:
-            value = await tool.run(arguments, context)
-    except Exception as error:
-        if not timer.expired():
-            return failure(error)
+        in_time, _ = await asyncio.wait([task], timeout=tool.traits.timeout)
+    finally:
+        if task.cancel():
+            abandoned.add(task)
+            await asyncio.wait([task], timeout=CLEANUP)
+    if not in_time and (not task.done() or task.cancelled() or task.exception()):
         return Outcome(
             "timeout", f"The tool timed out after {tool.traits.timeout:g} s. It may still take effect."
         )
+    try:
+        value = task.result()
+    except Exception as error:
+        return failure(error)
     value = value.value if isinstance(value, Result) else value
     try:
         text = str(value) if isinstance(value, str) else to_json(value).decode()

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from tramai.core.messages import ModelRequest, ModelResponse
+from tramai.core.usage import Usage
 
 MAX_CONCURRENCY = 1000  # unless a provider has its own
 
@@ -38,3 +39,12 @@ class SchemaMode:
 
     dialect: Literal["openai", "anthropic", "grammar"]
     in_prompt: bool = False
+
+
+class CountedPiece(str):
+    """A piece of a stream, with the usage that the server has reported by then.
+
+    A stream that is cut short never gives its response, and this is how it is still charged that count.
+    """
+
+    usage: Usage

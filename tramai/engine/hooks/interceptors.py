@@ -1,10 +1,11 @@
 """Runs the user's interceptors: requests in order, responses in reverse."""
 
-from collections.abc import AsyncGenerator, Coroutine, Iterable, Sequence
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
 
+from tramai.concurrency.bounded_threads import LONG_TEXT, off_the_loop
 from tramai.concurrency.threads import resolved
 from tramai.core.errors import ConfigurationError
 from tramai.core.messages import Message, ModelResponse
@@ -27,7 +28,7 @@ class Interceptors:
     async def request(self, context: CallContext, messages: Sequence[Message]) -> list[Message]:
         for each in self.all:
             if hasattr(each, "intercept_request"):
-                messages = await resolved(each.intercept_request(context, list(messages)))
+                messages = await _call(each, each.intercept_request, context, list(messages))
                 if not _are_messages(messages):
                     raise ConfigurationError(
                         f"{type(each).__name__}.intercept_request must return the messages."
@@ -48,6 +49,20 @@ class Interceptors:
         return reply
 
 
+async def _call(interceptor: object, hook: Callable[..., Any], context: CallContext, subject: Any) -> Any:
+    """Interceptors run on the loop, as the manual says. One of ours may ask for a thread for long text."""
+    if getattr(interceptor, "_scans_text", False) and _length(subject) >= LONG_TEXT:
+        return await resolved(await off_the_loop(hook, context, subject))
+    return await resolved(hook(context, subject))
+
+
+def _length(subject: Sequence[Message] | Message | ModelResponse) -> int:
+    if isinstance(subject, Sequence):
+        return sum(map(_length, subject))
+    files = sum(len(each.data or b"") for each in getattr(subject, "attachments", ()))
+    return len(subject.content) + sum(len(call.arguments) for call in subject.tool_calls) + files
+
+
 def _are_messages(value: object) -> bool:
     return isinstance(value, list | tuple) and all(isinstance(each, Message) for each in value)
 
@@ -55,7 +70,7 @@ def _are_messages(value: object) -> bool:
 async def _whole(interceptor: Any, context: CallContext, response: ModelResponse) -> ModelResponse:
     if not hasattr(interceptor, "intercept_response"):
         return response
-    result = await resolved(interceptor.intercept_response(context, response))
+    result = await _call(interceptor, interceptor.intercept_response, context, response)
     if not isinstance(result, ModelResponse):
         raise ConfigurationError(f"{type(interceptor).__name__}.intercept_response must return the response.")
     return result

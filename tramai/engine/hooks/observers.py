@@ -1,83 +1,128 @@
-"""Tells a call's observers what happens. Nothing that they do can fail the call."""
+"""Tells a call's observers what happens. Nothing that they do can fail the call, or hold it for long."""
 
 import asyncio
-import contextlib
+import contextvars
 import inspect
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
+from tramai.concurrency.tasks import BackgroundTasks
 from tramai.concurrency.threads import resolved
 from tramai.core.plugins import CallContext, Observer
 from tramai.core.results import CallReport
-from tramai.engine.logs import log_failed_hook
+from tramai.engine.hooks.log_lines import log_failed_hook
 
-_GRACE = 5.0  # seconds that a finished call waits for its async hooks
-
-# The loop holds tasks weakly, and slow hooks go on after their call.
-_BEHIND: set[asyncio.Future[Any]] = set()
+PATIENCE = 5.0  # seconds that a call waits for its async hooks in all, and that closing the engine does
+_PAST_DEADLINE = 1.0
+_STARTED = "on_call_started"
 
 
 class _Lane:
     """One observation's hooks, one at a time and in order, so a slow observer delays only itself."""
 
-    __slots__ = ("_observation", "_waiting", "running")
+    __slots__ = ("_background", "_is_cancelled", "_observation", "_waiting", "running")
 
-    def __init__(self, observation: object) -> None:
-        self._observation = observation
+    def __init__(self, observation: object, background: BackgroundTasks) -> None:
+        self._observation, self._background = observation, background
         self._waiting: deque[tuple[str, tuple[Any, ...]]] = deque()
+        self._is_cancelled = False
         self.running: asyncio.Future[Any] | None = None
 
     def add(self, hook: str, arguments: tuple[Any, ...]) -> None:
         self._waiting.append((hook, arguments))
         self._advance()
 
+    def follow(self, hook: str, task: asyncio.Future[Any]) -> None:
+        """Later hooks wait for `task`."""
+        self.running = task
+        task.add_done_callback(partial(self._ended, hook))
+        self._background.add(task)
+
     def _advance(self) -> None:
         while self._waiting and self.running is None:
             hook, arguments = self._waiting.popleft()
             try:
                 method = getattr(self._observation, hook, None)
-                if method is not None and inspect.isawaitable(result := method(*arguments)):
-                    self.running = asyncio.ensure_future(result)
-                    _BEHIND.add(self.running)
-                    self.running.add_done_callback(partial(self._ended, hook))
+                if method is None or not inspect.isawaitable(result := method(*arguments)):
+                    continue
+                if self._is_cancelled and inspect.iscoroutine(result):
+                    result.close()
+                else:
+                    self.follow(hook, asyncio.ensure_future(result))
             except Exception as error:
                 log_failed_hook(hook, error)
 
     def _ended(self, hook: str, task: asyncio.Future[Any]) -> None:
-        _BEHIND.discard(task)
         self.running = None
-        if not task.cancelled() and (error := task.exception()) is not None:
+        # The engine or the loop is closing, and a new task would be left behind.
+        self._is_cancelled |= isinstance(task, asyncio.Task) and task.cancelled() and task.cancelling() > 0
+        if task.cancelled():
+            pass
+        elif (error := task.exception()) is not None:
             log_failed_hook(hook, error)
+        elif hook == _STARTED:
+            self._observation = task.result()
         self._advance()
 
 
 class Observers:
-    __slots__ = ("observations",)
+    """Those of one call. `lanes` is empty if nobody listens, so that costly arguments can be spared."""
 
-    def __init__(self) -> None:
-        self.observations: list[_Lane] = []
+    __slots__ = ("_patience", "lanes")
 
-    async def start(self, observers: Iterable[Observer], context: CallContext) -> None:
+    def __init__(self, lanes: Sequence[_Lane] = ()) -> None:
+        self.lanes = lanes
+        self._patience = PATIENCE
+
+    async def start(
+        self,
+        observers: Iterable[Observer],
+        context: CallContext,
+        background: BackgroundTasks,
+        time_left: float,
+    ) -> None:
+        """A slow start goes on in `background`, and leaves the call half of its `time_left` at least."""
+        loop = asyncio.get_running_loop()
+        began = loop.time()
+        until = began + min(self._patience, time_left / 2)
+        self.lanes = lanes = list[_Lane]()
         for observer in observers:
             try:
-                observation = await resolved(observer.on_call_started(context))
+                observation = observer.on_call_started(context)
             except Exception as error:
-                log_failed_hook("on_call_started", error)
-            else:
-                if observation is not None:
-                    self.observations.append(_Lane(observation))
+                log_failed_hook(_STARTED, error)
+                continue
+            if inspect.isawaitable(observation):
+                lanes.append(lane := _Lane(None, background))
+                await _start_slowly(lane, observation, until - loop.time())
+            elif observation is not None:
+                lanes.append(_Lane(observation, background))
+        self._patience -= loop.time() - began
 
     def tell(self, hook: str, *arguments: Any) -> None:
-        for lane in self.observations:
+        for lane in self.lanes:
             lane.add(hook, arguments)
 
-    async def complete(self, report: CallReport) -> None:
+    def event(self, name: str, /, **attributes: Any) -> None:
+        self.tell("on_engine_event", f"tramai.{name}", attributes)
+
+    async def complete(self, report: CallReport, time_left: float) -> None:
+        """Tell the report, and wait a little for async hooks. Slower ones go on in the background."""
         self.tell("on_call_completed", report)
-        lanes, self.observations = self.observations, []
-        if any(lane.running for lane in lanes):
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_GRACE):
-                    while running := [lane.running for lane in lanes if lane.running]:
-                        await asyncio.wait(running)
+        lanes, self.lanes = self.lanes, ()
+        loop = asyncio.get_running_loop()
+        until = loop.time() + min(self._patience, time_left + _PAST_DEADLINE)
+        while (running := [lane.running for lane in lanes if lane.running]) and loop.time() < until:
+            await asyncio.wait(running, timeout=until - loop.time())
+
+
+async def _start_slowly(lane: _Lane, starting: Awaitable[object], seconds: float) -> None:
+    variables = contextvars.copy_context()
+    task = asyncio.create_task(resolved(starting), context=variables)
+    lane.follow(_STARTED, task)
+    await asyncio.wait([task], timeout=max(seconds, 0))
+    if task.done():  # what it set, such as a current span, is for the call to see
+        for variable, value in variables.items():
+            variable.set(value)

@@ -54,3 +54,8 @@ class Route:
         self.health = policies.state._health(self.key, policies.breaker, policies.clock)
         self.circuit, self.hold = self.health.circuit, self.health.hold
         self.tariff = Tariff(self.name, host.vendor, model, policies.prices)
+
+    @property
+    def may_be_unwell(self) -> bool:
+        """False on the usual path, where there is no hold or breaker to look at."""
+        return self.health.shared or bool(self.hold.until) or self.circuit.open_until is not None

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from cachetools import LRUCache
 
-from tramai.concurrency.threads import STATE_LOCK
+from tramai.concurrency.forks import STATE_LOCK
 from tramai.core.checks import suggest
 from tramai.core.errors import ConfigurationError
 from tramai.core.protocols.provider import Provider

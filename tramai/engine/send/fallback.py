@@ -1,31 +1,39 @@
-"""The routes step: the primary, then each fallback, until one gives a whole reply."""
+"""`send`: the first route, then each fallback, until one gives a whole reply."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 from tramai.core.errors import CircuitOpenError, ProviderError, RoutesExhaustedError
-from tramai.core.messages import Message
-from tramai.engine.call import Call
-from tramai.engine.send.retries import Visit
+from tramai.engine.routes.route import Route
+from tramai.engine.send.attempt import Failed, Sent, attempt
+from tramai.engine.send.candidate import Candidate
+from tramai.engine.send.limits import Limits
+from tramai.engine.send.retries import Retries
+from tramai.engine.send.work import Work
+
+Reply = TypeVar("Reply")
 
 
-async def ask(call: Call, messages: Sequence[Message]) -> Message:
-    errors: list[ProviderError] = []
-    attempts = call.tally.attempts
-    for position in range(len(call.binding.routes)):
-        outcome = await Visit(call, position, messages).run()
-        if isinstance(outcome, Message):
+async def send(work: Work[Reply], routes: Sequence[Route], limits: Limits) -> Sent[Reply]:
+    """Try `routes` in their order. Each attempt is charged to `limits.tally`, whatever becomes of it."""
+    errors: tuple[ProviderError, ...] = ()
+    attempts = limits.tally.attempts
+    while len(errors) < len(routes):
+        candidate = Candidate(routes, len(errors), limits)
+        first = await attempt(work, candidate)
+        outcome = await Retries(work, candidate).run(first) if isinstance(first, Failed) else first
+        if isinstance(outcome, Sent):
             return outcome
-        errors.append(outcome)
+        errors += (outcome,)
     # A provider that calls another engine can raise a CircuitOpenError of its own.
-    if call.tally.attempts > attempts or not all(isinstance(error, CircuitOpenError) for error in errors):
+    if limits.tally.attempts > attempts or not all(isinstance(error, CircuitOpenError) for error in errors):
         raise RoutesExhaustedError(errors) from errors[-1]
-    breaker = call.runtime.breaker
-    if breaker is not None and not breaker.fail_fast:
-        # The last way out closed only after the others were skipped, so now all are to be tried.
-        return await ask(call, messages)
+    if limits.steers:
+        # The breakers changed while we went through them, so each route seemed to have a better one.
+        return await send(work, routes, limits)
     wait = min(error.retry_after or 0.0 for error in errors)
     raise CircuitOpenError(
-        f"The breaker is open for {', '.join(route.name for route in call.binding.routes)}, after repeated "
+        f"The breaker is open for {', '.join(route.name for route in routes)}, after repeated "
         f"failures. Try again in {wait:.3g} s, or add a fallback model.",
         retryable=True,
         retry_after=wait,

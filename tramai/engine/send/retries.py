@@ -1,84 +1,95 @@
-"""One call's stay on one route: its attempts, and the waits between them."""
+"""Further attempts on one route, and the waits between them."""
 
-from collections.abc import Sequence
+from typing import Any, Generic, TypeVar
 
-from tramai.core.errors import ProviderError
-from tramai.core.messages import Message
-from tramai.engine.call import Call
-from tramai.engine.send.admission import Gate, Leave
-from tramai.engine.send.attempt import Attempt
-from tramai.resilience.retry import delay, keep_trying
+from tramai.core.backoff import keep_trying
+from tramai.core.errors import DeadlineExceededError, ProviderError
+from tramai.engine.send.admission import count_failure
+from tramai.engine.send.attempt import Failed, Sent, attempt
+from tramai.engine.send.candidate import Candidate
+from tramai.engine.send.limits import Wait
+from tramai.engine.send.work import Work
+from tramai.resilience.retry import delay
+
+Reply = TypeVar("Reply")
+
+_RETRY = Wait("its next attempt on {}")
 
 
-class Visit:
-    __slots__ = ("_attempt", "_call", "_gate", "_messages")
+class Retries(Generic[Reply]):
+    """Takes over once a route's first attempt has failed."""
 
-    def __init__(self, call: Call, position: int, messages: Sequence[Message]) -> None:
-        self._call, self._messages = call, messages
-        self._gate = Gate(call, position)
-        self._attempt: Attempt | None = None
+    def __init__(self, work: Work[Reply], candidate: Candidate) -> None:
+        self._work, self._candidate, self._limits = work, candidate, candidate.limits
+        self._saw_outage = False
+        self._too_late: DeadlineExceededError | None = None
 
-    async def run(self) -> Message | ProviderError:
+    async def run(self, first: Failed) -> Sent[Reply] | ProviderError:
         """The reply, or why the next route should be tried. An error that ends the call is raised."""
-        gate = self._gate
+        outcome: Sent[Reply] | Failed = first
         try:
-            try:
-                return await self._try()
-            except ProviderError as error:
-                first = error
-            return await keep_trying(first, self._try, self._next_wait)
-        except Leave as leave:
-            return gate.failure or leave.reason
-        except ProviderError as error:
-            if error is not gate.failure:  # an interceptor's
-                raise
-            transient = error.retryable or error.out_of_quota
-            if transient:
-                await gate.count_failure()
-            accepts = self._call.runtime.retry.fallback_on
-            if self._has_yielded() or not (transient or (accepts is not None and accepts(error))):
-                raise
-            return error
-        finally:
-            await gate.free_probe()
-
-    async def _try(self) -> Message:
-        call, gate, route = self._call, self._gate, self._gate.route
-        await route.health.refresh(call.event)
-        await gate.wait()
-        attempt = self._attempt = Attempt(call, gate, self._messages)
-        try:
-            return await attempt.run()
-        except ProviderError as error:
-            if error is attempt.failure:
-                gate.failure = error
-                if error.retryable and error.retry_after:
-                    await route.health.held(error.retry_after, call.runtime.retry.max_retry_after, call.event)
+            if self._retry(first):
+                outcome = await keep_trying(
+                    outcome,
+                    lambda: attempt(self._work, self._candidate),
+                    retry=self._retry,
+                    wait=self._wait,
+                    stop=self._stop,
+                    before_sleep=self._announce,
+                )
+        except DeadlineExceededError as error:  # the route was held again, until after the deadline
+            if error.__cause__ is self._candidate.failure:
+                await self._give_up()
             raise
-        finally:
-            if attempt.response is not None and await route.health.succeeded(attempt.sent_at, call.event):
-                call.event("circuit.closed", route=route.name)
+        if isinstance(outcome, Sent):
+            return outcome
+        failure = outcome.error
+        if not outcome.was_sent:
+            return failure
+        is_transient = failure.retryable or failure.out_of_quota
+        if is_transient:
+            await self._give_up()
+        if self._too_late is not None:
+            raise self._too_late
+        accepts = self._limits.retry.fallback_on
+        if outcome.can_repeat and (is_transient or (accepts is not None and accepts(failure))):
+            return failure
+        raise failure
 
-    async def _next_wait(self, error: BaseException, retries_made: int) -> float | None:
-        """How long to wait before another attempt, or `None` to make none."""
-        call, gate, failure = self._call, self._gate, self._gate.failure
-        if failure is None or error is not failure or not failure.retryable or self._has_yielded():
-            return None
-        if gate.probing:  # a probe is one request
-            await gate.count_failure()
-        now = call.runtime.clock()
+    async def _give_up(self) -> None:
+        """A call that exhausts a route is one failure for its breaker, however many attempts it made."""
+        if self._saw_outage:
+            await count_failure(self._candidate.route, self._limits, probe=False)
+
+    def _retry(self, outcome: Sent[Reply] | Failed) -> bool:
+        if isinstance(outcome, Sent):
+            return False
+        self._saw_outage |= outcome.is_outage
+        return outcome.was_sent and outcome.can_repeat and outcome.error.retryable
+
+    def _wait(self, _: Any, retries_made: int) -> float:
+        candidate, limits, now = self._candidate, self._limits, self._limits.clock()
+        hint = candidate.failure.retry_after if candidate.failure else None
+        wait = delay(limits.retry, retries_made, hint, limits.random())
+        # With a fallback, a wait that would pass the deadline is not worth trimming: `_stop` leaves.
+        trimmed = None if candidate.has_fallback(now) else candidate.before_deadline(wait, now)
+        return wait if trimmed is None else trimmed
+
+    def _stop(self, _: Any, retries_made: int, wait: float) -> bool:
+        candidate, now = self._candidate, self._limits.clock()
         if (
-            retries_made >= call.binding.settings.provider_retries
-            or gate.is_barred(now)
-            or gate.is_held_too_long(now)
+            retries_made >= self._limits.retries
+            or candidate.is_barred(now)
+            or candidate.is_held_too_long(now)
         ):
-            return None
-        wait = delay(call.runtime.retry, retries_made, failure.retry_after, call.runtime.random())
-        if now + wait >= call.deadline_at and gate.has_way_out(now):
-            return None
-        wait = await gate.before_deadline(wait, now, failure)
-        call.event("retry.scheduled", route=gate.route.name, attempt=retries_made + 2, delay=wait)
-        return wait
+            return True
+        if candidate.has_fallback(now):
+            return now + wait >= self._limits.deadline.at
+        if candidate.before_deadline(wait, now) is None:
+            self._too_late = candidate.too_late(wait, now)
+        return self._too_late is not None
 
-    def _has_yielded(self) -> bool:
-        return self._attempt is not None and self._attempt.yielded
+    async def _announce(self, _: Any, retries_made: int, wait: float) -> None:
+        name = self._candidate.route.name
+        self._limits.deadline.waits_for(_RETRY, name)
+        self._limits.observers.event("retry.scheduled", route=name, attempt=retries_made + 2, delay=wait)

@@ -1,79 +1,128 @@
-"""The budget step: what one attempt may spend, and what it did."""
+"""What one attempt may spend, under the budget and the allowances, and what it did."""
 
 from asyncio import CancelledError
-from dataclasses import replace
+from collections.abc import Sequence
+from typing import Any
 
-from tramai.core.errors import (
-    AllowanceExceededError,
-    ConfigurationError,
-    ProviderError,
-    TokenBudgetExceededError,
-)
-from tramai.core.messages import ModelRequest, ModelResponse
+from tramai.core.errors import AllowanceExceededError, ConfigurationError, TokenBudgetExceededError
 from tramai.core.protocols.allowance import BaseAllowance, Claim
-from tramai.core.tokens import DEFAULT_OUTPUT_TOKENS, request_tokens, text_tokens
+from tramai.core.tokens import DEFAULT_OUTPUT_TOKENS
 from tramai.core.usage import Usage
-from tramai.engine.call import Call
 from tramai.engine.routes.route import Route
+from tramai.engine.send.limits import Limits, Wait
+from tramai.engine.send.work import Attempt, Exchange
 from tramai.resilience.budget import tightest
 
 _USUAL_OUTPUT_TOKENS = 1024  # what a rate limit expects of a reply with no `max_tokens`
+_ALLOWANCE = Wait(
+    "room in {}, which other calls have reserved",
+    "Raise the allowance or `deadline`, or set a lower `max_tokens`, so that each call reserves less.",
+    behind_others=True,
+)
 
 
-class Spend:
-    __slots__ = ("_call", "_cut_by", "_held", "_route", "_used_before", "request")
+class Spending:
+    __slots__ = ("_cut_by", "_exchange", "_input", "_limits", "_route", "_used_before", "reserved", "usage")
 
-    def __init__(self, call: Call, route: Route, request: ModelRequest) -> None:
-        self._call, self._route, self.request = call, route, request
-        self._used_before = call.tally.usage.total_tokens
-        self._held: list[tuple[BaseAllowance, object]] = []
+    def __init__(self, exchange: Exchange[Any], route: Route, limits: Limits) -> None:
+        self._exchange, self._route, self._limits = exchange, route, limits
+        self._used_before = self._used()
+        self._input = 0
         self._cut_by: str | None = None  # the limit that lowered the output limit
+        self.reserved: Sequence[tuple[BaseAllowance, object]] = ()
+        self.usage: Usage | None = None  # what was charged
+
+    def fit_budget(self) -> None:
+        """Lower the request's output limit to what the budget leaves, or raise before anything is sent."""
+        budget = self._limits.budget
+        if budget is None or (limit := tightest(budget, self._used_before)) is None:
+            return
+        (name, room), expected = limit, self._input_tokens()
+        if room <= expected:
+            raise self._exceeded(
+                name, f"leaves {max(room, 0)} tokens, and the input alone is about {expected}"
+            )
+        if room - expected < self._output_tokens(DEFAULT_OUTPUT_TOKENS):
+            self._cut_by = name
+            self._exchange.limit_output(room - expected)
 
     async def reserve(self) -> None:
-        """Fit the request to the budget and the allowances, or raise before anything is sent."""
-        call = self._call
-        limit = tightest(call.runtime.budget, self._used_before) if call.runtime.budget else None
-        if limit is None and not call.options.allowances:
-            return
-        expected, output = self._expected_input(), self.request.max_tokens or DEFAULT_OUTPUT_TOKENS
-        if limit is not None:
-            name, room = limit
-            if room <= expected:
-                raise self._exceeded(
-                    name, f"leaves {max(room, 0)} tokens, and the input alone is about {expected}"
+        """Hold the most that the request can spend, in each allowance. This may lower its output limit."""
+        output = self._output_tokens(DEFAULT_OUTPUT_TOKENS)
+        claim = self._claim(self._input_tokens(), output)
+        for allowance in self._limits.allowances:
+            if self.reserved and self.reserved[-1][0]._order == allowance._order:
+                raise ConfigurationError(
+                    f"{self.reserved[-1][0]!r} and {allowance!r} are nested, and would charge one count "
+                    "twice. Give them different names, or use one with both limits."
                 )
-            if room - expected < output:
-                output, self._cut_by = room - expected, name
-        if call.options.allowances:
-            claim = self._claim(expected, output)
-            for pool in call.options.allowances:
-                if self._held and self._held[-1][0]._order == pool._order:
-                    raise ConfigurationError(
-                        f"{self._held[-1][0]!r} and {pool!r} are nested, and would charge one count twice. "
-                        "Give them different names, or use one with both limits."
-                    )
-                claim, receipt = await pool._reserve(claim)
-                self._held.append((pool, receipt))
-            if claim.output_tokens < output:
-                output, self._cut_by = claim.output_tokens, "allowance"
-        if self._cut_by or self._held:
-            self.request = replace(self.request, max_tokens=output)
-
-    @property
-    def used(self) -> int:
-        return self._call.tally.usage.total_tokens - self._used_before
+            self._limits.deadline.waits_for(_ALLOWANCE, repr(allowance))
+            claim, receipt = await allowance._reserve(claim)
+            self.reserved = (*self.reserved, (allowance, receipt))
+        if claim.output_tokens < output:
+            self._cut_by = "allowance"
+        self._exchange.limit_output(claim.output_tokens)
 
     def expected_tokens(self) -> int:
         """What a rate limit counts until the real usage is known."""
-        return self._expected_input() + (self.request.max_tokens or _USUAL_OUTPUT_TOKENS)
+        return self._input_tokens() + self._output_tokens(_USUAL_OUTPUT_TOKENS)
 
-    def _expected_input(self) -> int:
-        # A call's messages only grow, so the last count from a server is a floor for the estimate.
-        charges = self._call.tally.charges
-        return max(request_tokens(self.request), charges[-1][1].input_tokens if charges else 0, 1)
+    def charge(self, attempt: Attempt) -> None:
+        """Count what the server said, or else an estimate, unless the model did no work."""
+        limits, failure = self._limits, attempt.failure
+        usage = (failure and failure.usage) or self._exchange.usage()
+        if usage is None:
+            output = self._exchange.output_tokens()
+            if failure is not None and not (output or failure._was_accepted or attempt.timeout.expired):
+                return
+            usage = Usage(self._input_tokens(), output)
+            limits.observers.event(
+                "token_budget.usage_unavailable", route=self._route.name, estimate=usage.total_tokens
+            )
+        self.usage, before = usage, self._used()
+        limits.tally.charge(self._route.tariff, usage)
+        soft = limits.budget.soft_per_operation if limits.budget else None
+        if soft is not None and before <= soft < self._used():
+            limits.observers.event("token_budget.soft_limit_exceeded", limit=soft, used=self._used())
+
+    async def settle(self) -> None:
+        """Free the reservations, and take what was charged from each allowance."""
+        usage, cancelled = self.usage, None
+        reserved, self.reserved = self.reserved, ()
+        for allowance, receipt in reserved:
+            cost = self._route.tariff.cost(usage) if usage and allowance._limits_cost else None
+            try:
+                await allowance._settle(receipt, usage.total_tokens if usage else 0, cost or 0.0)
+            except CancelledError as error:  # the other allowances must still be settled
+                cancelled = error
+        if cancelled is not None:
+            raise cancelled
+
+    def check(self, *, cut: bool) -> None:
+        """Raise if the reply passed a hard limit, or if it was `cut` off and a limit was the cause."""
+        budget, used = self._limits.budget, self.usage.total_tokens if self.usage else 0
+        limit = None if budget is None else tightest(budget, self._used() - used)
+        if limit is not None and used > limit[1]:
+            raise self._exceeded(limit[0], f"left {limit[1]} tokens, and the attempt used {used}")
+        if cut and self._cut_by:
+            detail = f"left room for {self._exchange.max_tokens()} output tokens, and the reply was cut there"
+            if self._cut_by == "allowance":
+                raise AllowanceExceededError(f"The allowance {detail}.")
+            raise self._exceeded(self._cut_by, detail)
+
+    def _used(self) -> int:
+        return self._limits.tokens_before + self._limits.tally.usage.total_tokens
+
+    def _input_tokens(self) -> int:
+        self._input = self._input or max(self._exchange.input_tokens(), 1)
+        return self._input
+
+    def _output_tokens(self, default: int) -> int:
+        limit = self._exchange.max_tokens()
+        return default if limit is None else limit
 
     def _claim(self, expected: int, output: int) -> Claim:
-        if not any(pool._limits_cost for pool in self._call.options.allowances):
+        if not any(allowance._limits_cost for allowance in self._limits.allowances):
             return Claim(expected, output)
         tariff = self._route.tariff
         least, most = tariff.cost(Usage(expected, 0)), tariff.cost(Usage(expected, output))
@@ -83,50 +132,11 @@ class Spend:
                 f'prices={{"{self._route.name}": Price(input=..., output=...)}}, or for well-known models '
                 'run: pip install "tramai[prices]"'
             )
-        return Claim(expected, output, least, (most - least) / output)
-
-    async def settle(
-        self, response: ModelResponse | None, failure: ProviderError | None, seen: str | None
-    ) -> None:
-        """Charge the attempt. `seen` is the text that arrived, or `None` if the model did no work."""
-        call = self._call
-        usage = response.usage if response else failure.usage if failure else None
-        if usage is None and seen is not None:
-            if response is not None:
-                seen = response.content + "".join(each.arguments for each in response.tool_calls)
-            usage = Usage(self._expected_input(), text_tokens(seen))
-            call.event("token_budget.usage_unavailable", route=self._route.name, estimate=usage.total_tokens)
-        if usage is not None:
-            call.tally.charge(self._route.tariff, usage)
-            soft = call.runtime.budget.soft_per_operation if call.runtime.budget else None
-            if soft is not None and self._used_before <= soft < call.tally.usage.total_tokens:
-                call.event("token_budget.soft_limit_exceeded", limit=soft, used=call.tally.usage.total_tokens)
-        cancelled = None
-        for pool, receipt in self._held:
-            cost = self._route.tariff.cost(usage) if usage and pool._limits_cost else None
-            try:
-                await pool._settle(receipt, usage.total_tokens if usage else 0, cost or 0.0)
-            except CancelledError as error:  # the other pools must still be settled
-                cancelled = error
-        if cancelled is not None:
-            raise cancelled
-
-    def check(self, *, cut: bool) -> None:
-        """Raise if the reply passed a hard limit, or was cut by one."""
-        budget = self._call.runtime.budget
-        limit = None if budget is None else tightest(budget, self._used_before)
-        if limit is not None and self.used > limit[1]:
-            raise self._exceeded(limit[0], f"left {limit[1]} tokens, and the attempt used {self.used}")
-        if cut and self._cut_by:
-            detail = f"left room for {self.request.max_tokens} output tokens, and the reply was cut there"
-            if self._cut_by == "allowance":
-                raise AllowanceExceededError(f"The allowance {detail}.")
-            raise self._exceeded(self._cut_by, detail)
+        return Claim(expected, output, least, (most - least) / max(output, 1))
 
     def _exceeded(self, name: str, detail: str) -> TokenBudgetExceededError:
-        call = self._call
-        limit = getattr(call.runtime.budget, name)
-        call.event(
-            "token_budget.hard_limit_exceeded", kind=name, limit=limit, used=call.tally.usage.total_tokens
+        limit = getattr(self._limits.budget, name)
+        self._limits.observers.event(
+            "token_budget.hard_limit_exceeded", kind=name, limit=limit, used=self._used()
         )
         return TokenBudgetExceededError(f"TokenBudget({name}={limit}) {detail}. Raise it, or send less.")

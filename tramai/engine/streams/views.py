@@ -1,108 +1,110 @@
-"""From a reply's pieces to the items that a stream yields."""
+"""From a call's events to the items that each public stream type yields."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 from tramai.core.results import CallReport, Complete, Partial, Token
+from tramai.engine.events import Event, Items, ReplyStarted
 from tramai.engine.output import Output
 from tramai_structured import ParseError
 from tramai_structured.strict import StrictForm
 
 
-class Sink:
-    """The base sink yields text. `hand_over` returns once the reader has asked for more."""
+class TextView:
+    """Yields text. The other views change what a piece, the start of a reply or its end gives."""
 
-    def __init__(self, output: Output, hand_over: Callable[[list[Any]], Awaitable[None]]) -> None:
-        self._output, self._hand_over = output, hand_over
+    def __init__(self, output: Output) -> None:
+        self._output = output
         self._form: StrictForm | None = None
         self._blank: list[str] | None = []
-        self.yielded = False
 
-    def restart(self, form: StrictForm | None) -> None:
-        """A new reply begins."""
-        self._form, self._blank = form, []
+    def feed(self, event: Event) -> Sequence[Any]:
+        if isinstance(event, str):
+            return self._piece(event)
+        if isinstance(event, ReplyStarted):
+            self._form = event.form
+            self._restart()
+        return event.values if isinstance(event, Items) else ()
 
-    def feed(self, piece: str) -> list[Any]:
+    def finish(self, value: Any, text: str) -> Sequence[Any]:
+        return ()
+
+    def last(self, value: Any, report: CallReport) -> Sequence[Any]:
+        return ()
+
+    def _restart(self) -> None:
+        self._blank = []
+
+    def _piece(self, piece: str) -> Sequence[Any]:
         if self._blank is not None:  # held back, so that an empty reply can still be asked for again
             self._blank.append(piece)
             if piece.isspace():
-                return []
+                return ()
             piece, self._blank = "".join(self._blank), None
-        return [piece]
-
-    async def deliver(self, items: list[Any]) -> None:
-        self.yielded = True
-        await self._hand_over(items)
-
-    async def finish(self, value: Any, text: str) -> None:
-        """The reply is whole and valid, and its turn is not yet stored."""
-
-    def last(self, value: Any, report: CallReport) -> list[Any]:
-        """What is yielded once the call has succeeded."""
-        return []
+        return (piece,)
 
 
-class ChunkSink(Sink):
-    def __init__(self, output: Output, hand_over: Callable[[list[Any]], Awaitable[None]]) -> None:
-        super().__init__(output, hand_over)
+class ChunkView(TextView):
+    def __init__(self, output: Output) -> None:
+        super().__init__(output)
         self._text: list[str] = []
 
-    def feed(self, piece: str) -> list[Any]:
-        pieces = super().feed(piece)
+    def _piece(self, piece: str) -> Sequence[Any]:
+        pieces = super()._piece(piece)
         self._text += pieces
         return [Token(text) for text in pieces]
 
-    def last(self, value: Any, report: CallReport) -> list[Any]:
+    def last(self, value: Any, report: CallReport) -> Sequence[Any]:
         return [Complete("".join(self._text), report.usage, report)]
 
 
-class ItemSink(Sink):
-    def restart(self, form: StrictForm | None) -> None:
-        self._form, self._items = form, self._output.reader.items(form)
+class ItemView(TextView):
+    _has_yielded = False
+
+    def _restart(self) -> None:
+        self._items = self._output.reader.items(self._form)
         # Items of an earlier reply cannot be taken back, and a user's parser reads only whole replies.
-        self._stale = self.yielded
-        self._muted = self.yielded or self._output.custom is not None
+        self._stale = self._has_yielded
+        self._muted = self._has_yielded or self._output.custom is not None
 
-    def feed(self, piece: str) -> list[Any]:
-        if self._muted:
-            return []
+    def _piece(self, piece: str) -> Sequence[Any]:
         try:
-            return self._items.feed(piece)
+            items = [] if self._muted else self._items.feed(piece)
         except ParseError:  # the whole reply will say why, or that it was only cut off
-            self._muted = True
-            return []
+            items, self._muted = [], True
+        self._has_yielded |= bool(items)
+        return items
 
-    async def finish(self, value: Any, text: str) -> None:
+    def finish(self, value: Any, text: str) -> Sequence[Any]:
         if self._stale:
             raise ParseError("The model began its list, then called tools and began again.")
         if self._items.count and not self._items.begin(self._output.reader.data(text, self._form)):
             raise ParseError("The items that were yielded are not the start of the reply's answer.")
-        if rest := value[self._items.count :]:
-            await self.deliver(rest)
+        return list(value[self._items.count :])
 
 
-class PartialSink(Sink):
-    def restart(self, form: StrictForm | None) -> None:
-        self._form, self._muted = form, False
-        self._partials = self._output.reader.partials(form)
+class PartialView(TextView):
+    def _restart(self) -> None:
+        self._partials, self._muted = self._output.reader.partials(self._form), False
 
-    def feed(self, piece: str) -> list[Any]:
+    def _piece(self, piece: str) -> Sequence[Any]:
         try:
             changed = not self._muted and self._partials.feed(piece)
         except ParseError:  # past a limit, which reading the whole reply will report
             changed, self._muted = False, True
-        return [Partial(self._partials.snapshot())] if changed else []
+        return (Partial(self._partials.snapshot()),) if changed else ()
 
-    async def finish(self, value: Any, text: str) -> None:
+    def finish(self, value: Any, text: str) -> Sequence[Any]:
         output = self._output
         self._data = (
             output.reader.data(text, self._form) if output.custom is None else to_jsonable_python(value)
         )
+        return ()
 
-    def last(self, value: Any, report: CallReport) -> list[Any]:
+    def last(self, value: Any, report: CallReport) -> Sequence[Any]:
         return [Partial(self._data, value)]
 
 
-SINKS = {"text": Sink, "chunks": ChunkSink, "items": ItemSink, "partials": PartialSink}
+VIEWS = {"text": TextView, "chunks": ChunkView, "items": ItemView, "partials": PartialView}

@@ -1,8 +1,7 @@
 """The cache step: a stored reply, else one request for all who want the same."""
 
-import asyncio
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, Final, Literal
@@ -10,18 +9,20 @@ from typing import Any, Final, Literal
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
-from tramai.concurrency.threads import call_plugin
 from tramai.core.messages import Message
 from tramai.core.protocols.provider import SchemaMode
-from tramai.engine.call import Call, Transcript
-from tramai.engine.repair import valid_answer
+from tramai.engine.call import Call
+from tramai.engine.send.limits import Wait
+from tramai.engine.turn.answer import read_answer
+from tramai.engine.turn.loop import advance
 from tramai.engine.turn.single_flight import share
+from tramai.engine.turn.state import Turn
 
 # Part of the key too, so releases with different formats never touch each other's entries.
 _VERSION: Final = 1
 # Keys hold the names of classes, so one that has moved keeps the name that stored entries know.
 _STORED_NAMES = {"tramai.redaction.redactor.Redactor": "tramai.resilience.redactor.Redactor"}
-_PATIENCE = 5.0  # seconds until a cache that hangs counts as broken
+_CACHE = Wait("the response cache")
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,44 +43,44 @@ async def cached_answer(call: Call, messages: list[Message]) -> Any:
     (entry, value), led = await share(call, (key, call.options.allowances), partial(_produce, key, messages))
     if not led:
         try:
-            value = _read(call, entry)  # an object of its own, as callers may change theirs
+            value = await _read(call, entry)  # an object of its own, as callers may change theirs
         except ValueError:  # its type has the same schema, but other validators
             entry, value = await _produce(key, messages, call)
     call.tally.route, call.tally.finish_reason = entry.route, "stop"
     if not call.tally.attempts:
         call.tally.cached = True
-        call.event("cache.hit", route=entry.route, shared=not led)
+        call.observers.event("cache.hit", route=entry.route, shared=not led)
     return value
 
 
 async def _produce(key: str, messages: list[Message], call: Call) -> tuple[_Entry, Any]:
     store = call.runtime.cache
-    if store is not None and (stored := await _guarded(call, "get", store.get, key)) is not None:
+    stored = None if store is None else await _or_none(call, "get", store.get(key, call.time_left()))
+    if stored is not None:
         try:
             entry = _entries().validate_json(stored)
-            return entry, _read(call, entry)
+            return entry, await _read(call, entry)
         except ValueError as error:
-            call.event("cache.failed", operation="read", error=type(error).__name__)
-    transcript = Transcript(list(messages), [])
-    value = await valid_answer(call, transcript)
-    entry = _Entry(_VERSION, transcript.turn[-1].content, call.tally.route, call.shape.mode)
+            call.observers.event("cache.failed", operation="read", error=type(error).__name__)
+    answer = await advance(call, Turn(list(messages)))
+    entry = _Entry(_VERSION, answer.text, call.tally.route, answer.format.mode)
     if store is not None:
-        await _guarded(
-            call, "put", store.put, key, _entries().dump_json(entry), call.binding.settings.cache_ttl
-        )
-    return entry, value
+        value, ttl = _entries().dump_json(entry), call.binding.settings.cache_ttl
+        await _or_none(call, "put", store.put(key, value, ttl, call.time_left()))
+    return entry, answer.value
 
 
-def _read(call: Call, entry: _Entry) -> Any:
-    return call.binding.output.read(entry.text, call.binding.output.shape(entry.mode))
+async def _read(call: Call, entry: _Entry) -> Any:
+    return await read_answer(call, entry.text, call.binding.output.format(entry.mode))
 
 
-async def _guarded(call: Call, operation: str, method: Callable[..., Any], *arguments: Any) -> Any:
+async def _or_none(call: Call, operation: str, request: Awaitable[Any]) -> Any:
+    """A cache that fails is a miss."""
+    call.deadline.waits_for(_CACHE)
     try:
-        async with asyncio.timeout(min(_PATIENCE, (call.deadline_at - call.runtime.clock()) / 2)):
-            return await call_plugin(method, *arguments)
+        return await request
     except Exception as error:
-        call.event("cache.failed", operation=operation, error=type(error).__name__)
+        call.observers.event("cache.failed", operation=operation, error=type(error).__name__)
         return None
 
 

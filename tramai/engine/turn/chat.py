@@ -1,16 +1,50 @@
-"""The request for one route."""
+"""A chat request, as work for `send`: how it is made for a route, and how its reply is read."""
 
 from collections.abc import Sequence
+from contextlib import aclosing
 from dataclasses import replace
+from typing import NamedTuple, get_args
 
-from tramai.core.messages import Message, ModelRequest
+from tramai.core import logs
+from tramai.core.errors import ConfigurationError, ProviderError, RefusalError, TruncatedOutputError
+from tramai.core.messages import FinishReason, Message, ModelRequest, ModelResponse, ToolSpec
+from tramai.core.protocols.provider import CountedPiece
+from tramai.core.tokens import request_tokens, text_tokens
+from tramai.core.usage import Usage
+from tramai.engine.binding import Binding
 from tramai.engine.call import Call
+from tramai.engine.events import EventQueue, ReplyStarted
+from tramai.engine.hooks.interceptors import Reply
+from tramai.engine.hooks.log_lines import log_exchange
+from tramai.engine.output import PLAIN, AnswerFormat
 from tramai.engine.routes.route import Route
+from tramai.engine.send.attempt import Sent
+from tramai.engine.send.limits import INTERCEPTORS
+from tramai.engine.send.work import Attempt
+
+_FINISH_REASONS = get_args(FinishReason)
+_MAX_REFUSAL = 500  # characters of it that the error quotes
 
 
-def build_request(call: Call, route: Route, messages: Sequence[Message]) -> ModelRequest:
-    binding, host = call.binding, route.host
-    settings = binding.settings
+class ChatReply(NamedTuple):
+    request: ModelRequest
+    response: ModelResponse
+    format: AnswerFormat  # in which the answer was asked for
+
+
+class Chat(NamedTuple):
+    call: Call
+    messages: Sequence[Message]
+    tools: Sequence[ToolSpec]
+
+    def exchange(self, route: Route) -> "_Exchange":
+        return _Exchange(self.call, *build_request(self.call.binding, route, self.messages, self.tools))
+
+
+def build_request(
+    binding: Binding, route: Route, messages: Sequence[Message], tools: Sequence[ToolSpec]
+) -> tuple[ModelRequest, AnswerFormat]:
+    host, settings, format = route.host, binding.settings, PLAIN
     sent = [
         message
         if message.provider_data is None or message.route == route.name
@@ -18,19 +52,163 @@ def build_request(call: Call, route: Route, messages: Sequence[Message]) -> Mode
         for message in messages
     ]
     if binding.output.schema is not None:
-        mode = host.schema_mode(route.model, bool(call.tools)) if host.schema_mode else None
-        call.shape = binding.output.shape(mode)
-    if instruction := call.shape.instruction:
+        format = binding.output.format(
+            host.schema_mode(route.model, bool(tools)) if host.schema_mode else None
+        )
+    if instruction := format.instruction:
         # Some servers refuse a second system message.
         if sent and sent[0].role == "system":
             instruction = f"{sent.pop(0).content}\n\n{instruction}"
         sent.insert(0, Message("system", instruction))
-    return ModelRequest(
+    request = ModelRequest(
         route.model,
         sent,
         temperature=settings.temperature,
         max_tokens=settings.max_tokens,
-        tools=call.tools,
-        output_schema=call.shape.schema,
+        tools=tools,
+        output_schema=format.schema,
         extra_body=settings.extra_body.get(host.name) if settings.extra_body else None,
     )
+    return request, format
+
+
+async def accept(call: Call, sent: Sent[ChatReply]) -> Message:
+    """The reply as a message, once hooks have seen it. Raises if it is cut off, refused or over budget."""
+    response, name = sent.reply.response, sent.route.name
+    if call.events is None and call.runtime.interceptors.all:  # a stream has passed them piece by piece
+        call.deadline.waits_for(INTERCEPTORS)
+        response = await call.runtime.interceptors.response(call.context, response)
+    call.tally.finish_reason = response.finish_reason
+    if call.observers.lanes:
+        # A vendor's own data can repeat the text as it was before the interceptors.
+        call.observers.tell("on_provider_response", replace(response, route=name, provider_data=None))
+    if logs.wants_prompts():
+        log_exchange(call.context, sent.reply.request.messages, response.content)
+    sent.spending.check(cut=response.finish_reason == "length")
+    if response.finish_reason == "length":
+        raise TruncatedOutputError(response.content)
+    if response.finish_reason == "refusal":
+        raise RefusalError(f"{name} refused to answer. {response.content[:_MAX_REFUSAL]}".strip())
+    if call.events is not None:
+        await call.events.caught_up(call.deadline)
+    return Message(
+        "assistant",
+        response.content,
+        tool_calls=response.tool_calls,
+        provider_data=response.provider_data,
+        route=name,
+    )
+
+
+class _Exchange:
+    __slots__ = ("_call", "_counted", "_format", "_has_started", "_request", "_response", "_text")
+
+    def __init__(self, call: Call, request: ModelRequest, format: AnswerFormat) -> None:
+        self._call, self._request, self._format = call, request, format
+        self._response: ModelResponse | None = None  # as the provider gave it
+        self._text: list[str] = []  # a stream's pieces, likewise
+        self._counted: Usage | None = None  # what a stream's server said before its end
+        self._has_started = False  # events of this reply have gone to the reader
+
+    def input_tokens(self) -> int:
+        # A turn's messages only grow, so the last count from a server is a floor for the estimate.
+        charges = self._call.tally.charges
+        return max(request_tokens(self._request), charges[-1][1].input_tokens if charges else 0)
+
+    def max_tokens(self) -> int | None:
+        return self._request.max_tokens
+
+    def limit_output(self, tokens: int) -> None:
+        self._request = replace(self._request, max_tokens=tokens)
+
+    def usage(self) -> Usage | None:
+        if self._response is not None or self._counted is None:
+            return None if self._response is None else self._response.usage
+        return replace(self._counted, output_tokens=max(self._counted.output_tokens, self.output_tokens()))
+
+    def output_tokens(self) -> int:
+        if (response := self._response) is None:
+            return text_tokens("".join(self._text))
+        return text_tokens(response.content + "".join(each.arguments for each in response.tool_calls))
+
+    async def can_repeat(self) -> bool:
+        if (events := self._call.events) is None or not self._has_started:
+            return True
+        await events.caught_up(self._call.deadline)
+        return not events.reply_yielded
+
+    async def run(self, attempt: Attempt) -> ChatReply:
+        request = self._request
+        if attempt.observers.lanes:
+            plain = [replace(message, provider_data=None) for message in request.messages]
+            attempt.observers.tell("on_provider_request", replace(request, messages=plain))
+        if self._call.events is not None:
+            return ChatReply(request, await self._stream(attempt, self._call.events), self._format)
+        try:
+            response = await attempt.route.host.provider.complete(request)
+        except ProviderError as error:
+            attempt.fail(error)
+            raise
+        return ChatReply(request, self._checked(attempt, response), self._format)
+
+    async def _stream(self, attempt: Attempt, events: EventQueue) -> ModelResponse:
+        call, reply = self._call, self._read(attempt)
+        if call.runtime.interceptors.all:
+            reply = call.runtime.interceptors.stream(call.context, reply)
+        async with aclosing(reply):
+            async for part in reply:
+                if not self._has_started:
+                    self._has_started = True
+                    events.put(ReplyStarted(self._format.form))
+                if not isinstance(part, str):
+                    response = part
+                elif part and events.put(part):
+                    await events.make_room(call.deadline)
+        return response
+
+    async def _read(self, attempt: Attempt) -> Reply:
+        """The provider's pieces, then its response. Time spent on a piece is not the server's silence."""
+        source, timeout = attempt.route.host.provider.stream(self._request), attempt.timeout
+        try:
+            async for part in source:
+                if type(part) is CountedPiece:
+                    self._counted, part = part.usage, str(part)
+                if not isinstance(part, str):
+                    self._checked(attempt, part)
+                elif part:
+                    timeout.pause()
+                    self._text.append(part)
+                    if attempt.on_first_piece is not None and len(self._text) == 1:
+                        await attempt.on_first_piece()
+                    yield part
+                timeout.restart()
+            if self._response is None:
+                raise ProviderError("The stream ended before its reply was complete.", retryable=True)
+        except ProviderError as error:
+            attempt.fail(error)
+            raise
+        finally:
+            timeout.pause()
+            if hasattr(source, "aclose"):
+                await source.aclose()
+        given, whole = "".join(self._text), self._response.content
+        if len(whole) > len(given) and whole.startswith(given):
+            yield whole[len(given) :]
+        yield self._response
+
+    def _checked(self, attempt: Attempt, response: object) -> ModelResponse:
+        name = attempt.route.name
+        if not isinstance(response, ModelResponse):
+            raise ConfigurationError(
+                f"The provider of {name} must give a ModelResponse, not {type(response)}."
+            )
+        if not isinstance(response.content, str) or response.finish_reason not in _FINISH_REASONS:
+            # A vendor's own word for a cut-off reply must not pass for "stop".
+            raise ConfigurationError(
+                f"The provider of {name} must give text as content, and one of {_FINISH_REASONS} "
+                f"as finish_reason. It gave {type(response.content).__name__} and {response.finish_reason!r}."
+            )
+        if self._call.runtime.interceptors.all:
+            response = replace(response, route=name)
+        self._response, attempt.answered = response, True
+        return response

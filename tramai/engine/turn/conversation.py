@@ -3,23 +3,29 @@
 from dataclasses import replace
 from typing import cast
 
-from tramai.concurrency.threads import call_plugin
+from tramai.concurrency.bounded_threads import call_store
 from tramai.core.messages import Message
 from tramai.core.protocols.memory import ChatMemory, scoped
-from tramai.engine.call import Call, Transcript
+from tramai.engine.call import Call
+from tramai.engine.send.limits import Wait
+from tramai.engine.turn.state import Turn
+
+_MEMORY = Wait("the chat memory")
 
 
-async def resume(call: Call, messages: list[Message]) -> Transcript:
+async def begin_turn(call: Call, messages: list[Message]) -> Turn:
     memory, key = _place(call)
-    history = await call_plugin(memory.load, key)
+    call.deadline.waits_for(_MEMORY)
+    history = await call_store(memory.load, key)
     system = [message for message in messages if message.role == "system"]
-    turn = [message for message in messages if message.role != "system"]
-    return Transcript([*system, *map(_neutral, history), *turn], turn)
+    prompt = [message for message in messages if message.role != "system"]
+    return Turn([*system, *map(_neutral, history), *prompt], prompt)
 
 
-async def store(call: Call, transcript: Transcript) -> None:
+async def store_turn(call: Call, turn: Turn) -> None:
     memory, key = _place(call)
-    await call_plugin(memory.append, key, [_neutral(message) for message in transcript.turn])
+    call.deadline.waits_for(_MEMORY)
+    await call_store(memory.append, key, [_neutral(message) for message in turn.kept])
 
 
 def _place(call: Call) -> tuple[ChatMemory, str]:

@@ -6,23 +6,26 @@ from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from tramai.concurrency.threads import stop
+from tramai.concurrency.tasks import stop
 from tramai.core.errors import TramaiError
-from tramai.engine.call import Call, Tally
+from tramai.engine.call import Call
+from tramai.engine.hooks.observers import Observers
+from tramai.engine.send.limits import Deadline, Tally
 
 T = TypeVar("T")
 
 
 @dataclass(slots=True)
 class _Flight:
-    work: Call  # belongs to no caller, so that any of them can leave
+    shared: Call  # belongs to no caller, so that any of them can leave
     task: asyncio.Task[Any]
     waiters: dict[Call, None] = field(default_factory=dict)
     charged: bool = False
 
     def charge(self, call: Call) -> None:
         if not self.charged:
-            self.charged, call.tally = True, self.work.tally
+            self.charged = True
+            call.tally.add(self.shared.tally)
 
 
 async def share(call: Call, key: object, work: Callable[[Call], Coroutine[Any, Any, T]]) -> tuple[T, bool]:
@@ -31,22 +34,27 @@ async def share(call: Call, key: object, work: Callable[[Call], Coroutine[Any, A
     flight = flights.get(key)
     leads = flight is None or flight.task.done()
     if flight is None or leads:
-        shared = replace(call, tally=Tally(), _context=call.context)
-        flight = flights[key] = _Flight(shared, call.runtime.spawn(work(shared)))
+        observers, deadline = Observers(call.observers.lanes), Deadline(call.deadline.at)
+        shared = replace(call, observers=observers, tally=Tally(), deadline=deadline, _context=call.context)
+        flight = flights[key] = _Flight(shared, call.runtime.tasks.spawn(work(shared)))
+    shared = flight.shared
     flight.waiters[call] = None
-    flight.work.deadline_at = max(flight.work.deadline_at, call.deadline_at)
+    shared.deadline.at = max(shared.deadline.at, call.deadline.at)
     try:
         await asyncio.wait([flight.task])
         flight.charge(call)
     finally:
+        call.deadline.waits_for(shared.deadline.wait, shared.deadline.name)
         del flight.waiters[call]
         if flight.waiters:
-            flight.work.observers = next(iter(flight.waiters)).observers
+            shared.observers.lanes = next(iter(flight.waiters)).observers.lanes
         else:
             if flights.get(key) is flight:
                 del flights[key]
-            flight.charge(call)
-            await stop(flight.task)
+            try:
+                await stop(flight.task)
+            finally:
+                flight.charge(call)
     if flight.task.cancelled():
         call.runtime.check_open()
     if isinstance(error := flight.task.exception(), TramaiError):

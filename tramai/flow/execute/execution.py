@@ -5,8 +5,9 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from tramai.concurrency.bounded_threads import call_store
 from tramai.concurrency.spare_threads import reusing_threads
-from tramai.concurrency.threads import call_plugin, stop
+from tramai.concurrency.tasks import stop
 from tramai.core.protocols.memory import scoped
 from tramai.flow.define.graph import Graph
 from tramai.flow.events import Event, is_recorded
@@ -64,9 +65,7 @@ class Execution:
         session_id = history.opening.data["session_id"]
         if ending.kind == "run.completed" and session_id is not None and scheduler.root.touched:
             await lease.commit()
-            await call_plugin(
-                sessions.save, scoped(self._key.namespace, session_id), *scheduler.root.writes()
-            )
+            await call_store(sessions.save, scoped(self._key.namespace, session_id), *scheduler.root.writes())
         history.add(ending)
         await lease.commit()
         await lease.release()

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from tramai.concurrency.threads import stop
+from tramai.concurrency.tasks import stop
 
 
 class Exited(Exception):

@@ -11,6 +11,7 @@ from dataclasses import asdict
 from typing import Any
 
 from tramai.concurrency.threads import in_thread
+from tramai.core.backoff import doubling, keep_trying
 from tramai.core.errors import DeadlineExceededError, ProviderError
 from tramai.core.usage import NO_USAGE, total_cost
 from tramai.flow.define.graph import Graph
@@ -32,6 +33,12 @@ class _Invalid(Exception):
     pass
 
 
+def _wait(retried: Event, retries_made: int) -> float:
+    if retried.data["failure"]["code"] in _JUDGED:
+        return 0.0
+    return doubling(_FIRST_WAIT, retries_made, _LONGEST_WAIT)
+
+
 class StageRunner:
     """`emit` takes the step's lesser events as they happen, on the loop that runs it."""
 
@@ -46,6 +53,7 @@ class StageRunner:
         self._thread: asyncio.Task[Any] | None = None
         self._output: Json = None  # of the latest attempt, valid or not
         self._loop = asyncio.get_running_loop()
+        self._feedback: str | None = None
         self._over = False
 
     async def run(self) -> Event:
@@ -60,33 +68,46 @@ class StageRunner:
                 self._thread.cancel()  # the thread itself goes on, and its result is dropped
 
     async def _attempts(self) -> Event:
-        step, forensic, feedback, attempt = self._step, self._step.recording == "forensic", None, 0
-        while True:
-            attempt += 1
-            try:
-                value = self._vertex.input.load(step.input)
-            except Exception as error:
-                failure = Failure("invalid_input", step.id, f"The input is not valid. {error}")
-                return self._event("step.failed", failure=asdict(failure))
-            self._logs.append(CallLog())
-            result, details = await self._attempt(
-                value, StepContext(self._graph, step, self._say, feedback, attempt)
+        outcome = await self._next_attempt()
+        if outcome.kind == "step.retried":
+            outcome = await keep_trying(
+                outcome,
+                self._next_attempt,
+                retry=lambda event: event.kind == "step.retried",
+                wait=_wait,
+                stop=lambda *_: False,  # the last attempt ends the step with an event of another kind
+                before_sleep=self._before_retry,
             )
-            is_last = not isinstance(result, Failure) or attempt > (self._settings.retries or 0)
-            if forensic or (is_last and step.recording in DETAILED):
-                self._record_calls(attempt)
-            if not isinstance(result, Failure):
-                return self._event("step.completed", **result, attempts=attempt, **self._spent())
-            failed = {"failure": asdict(result), **(details if forensic else {})}
-            if is_last:
-                return self._event("step.failed", **failed, attempts=attempt, **self._spent())
-            self._emit(self._event("step.retried", attempt=attempt, **failed))
-            if result.code in _JUDGED:
-                feedback = result.message
-                continue
-            if self._thread is not None:  # two attempts must never run at once
-                await asyncio.wait([self._thread])
-            await asyncio.sleep(min(_FIRST_WAIT * 2.0 ** min(attempt - 1, 16), _LONGEST_WAIT))
+        return outcome
+
+    async def _next_attempt(self) -> Event:
+        """The event that ends the step, or a `step.retried` if it has a retry left."""
+        step, forensic, attempt = self._step, self._step.recording == "forensic", len(self._logs) + 1
+        try:
+            value = self._vertex.input.load(step.input)
+        except Exception as error:
+            failure = Failure("invalid_input", step.id, f"The input is not valid. {error}")
+            return self._event("step.failed", failure=asdict(failure))
+        self._logs.append(CallLog())
+        result, details = await self._attempt(
+            value, StepContext(self._graph, step, self._say, self._feedback, attempt)
+        )
+        is_last = not isinstance(result, Failure) or attempt > (self._settings.retries or 0)
+        if forensic or (is_last and step.recording in DETAILED):
+            self._record_calls(attempt)
+        if not isinstance(result, Failure):
+            return self._event("step.completed", **result, attempts=attempt, **self._spent())
+        failed = {"failure": asdict(result), **(details if forensic else {})}
+        if is_last:
+            return self._event("step.failed", **failed, attempts=attempt, **self._spent())
+        return self._event("step.retried", attempt=attempt, **failed)
+
+    async def _before_retry(self, retried: Event, *_: float) -> None:
+        self._emit(retried)
+        if (failure := retried.data["failure"])["code"] in _JUDGED:
+            self._feedback = failure["message"]
+        elif self._thread is not None:  # two attempts must never run at once
+            await asyncio.wait([self._thread])
 
     async def _attempt(
         self, value: Any, context: StepContext

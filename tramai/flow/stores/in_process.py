@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from tramai.concurrency.threads import STATE_LOCK
+from tramai.concurrency.forks import STATE_LOCK
 from tramai.flow.events import STATUS_AFTER, Event, encode
 from tramai.flow.journal import decode
 from tramai.flow.stores.base import Lease, RunKey, RunStore, RunSummary

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
-from tramai.concurrency.threads import STATE_LOCK, in_thread
+from tramai.concurrency.bounded_threads import call_store, in_bounded_thread
+from tramai.concurrency.forks import STATE_LOCK
 from tramai.core.closing import Closing
 from tramai.core.errors import ConfigurationError, StoreError
 from tramai.flow.events import VERSION, Event
@@ -58,7 +59,7 @@ class SqliteRunStore(RunStore, Closing):
     @property
     def _writer(self) -> Writer:
         with STATE_LOCK:
-            if self._last_writer.pid != os.getpid():  # a forked child has neither the thread nor the runs
+            if not self._last_writer.origin.is_here:  # a forked child has neither the thread nor the runs
                 self._last_writer = Writer(self._last_writer.database, self._last_writer.lease)
             return self._last_writer
 
@@ -81,7 +82,7 @@ class SqliteRunStore(RunStore, Closing):
                 raise key.unknown()
             return tables.records(connection, row)
 
-        return await in_thread(lambda: decode(key.run_id, self._read(records)))
+        return await in_bounded_thread(self, lambda: decode(key.run_id, self._read(records)))
 
     async def _ask_to_cancel(self, key: RunKey, reason: str) -> None:
         writer = self._writer
@@ -96,11 +97,13 @@ class SqliteRunStore(RunStore, Closing):
         await writer.do(ask)
 
     async def _list(self, namespace: str | None, limit: int) -> list[RunSummary]:
-        return await in_thread(self._read, lambda connection: tables.summaries(connection, namespace, limit))
+        return await in_bounded_thread(
+            self, lambda: self._read(lambda connection: tables.summaries(connection, namespace, limit))
+        )
 
     async def _delete(self, key: RunKey) -> None:
         await self._once_free(key, lambda connection, row: tables.erase(connection, row.id))
-        if not await in_thread(self._reader.empty_log, _BUSY_TIMEOUT):
+        if not await call_store(self._reader.empty_log, _BUSY_TIMEOUT):
             raise StoreError(
                 f"The run {key.run_id!r} is deleted, but a reader keeps its text in {self._reader.path}-wal. "
                 "End that reader's transaction; the text goes when the file's last connection closes."

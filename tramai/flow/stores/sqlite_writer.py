@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-import os
 import queue
 import threading
 import time
@@ -11,7 +10,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from tramai.concurrency.threads import STATE_LOCK, wake
+from tramai.concurrency.forks import STATE_LOCK, Origin
+from tramai.concurrency.threads import wake
 from tramai.core.errors import StoreError
 from tramai.flow.results import RunBusyError, RunError
 from tramai.flow.stores import sqlite_tables as tables
@@ -45,23 +45,25 @@ class Write:
 
 
 class Writer:
-    """Commits all waiting jobs in one transaction. Its thread lasts while there are jobs or leases."""
+    """Commits all waiting writes in one transaction. Its thread lasts while there are writes or leases."""
 
     def __init__(self, database: Database, lease: float) -> None:
-        self.database, self.lease, self.pid = database, lease, os.getpid()
-        self.held: dict[str, Renewable] = {}  # by owner; only jobs touch it
+        self.database, self.lease, self.origin = database, lease, Origin()
+        self.held: dict[str, Renewable] = {}  # by owner; only writes touch it
         self.abandoned: set[str] = set()  # owners that have stopped, and could not say so in the file
         self._heartbeat = min(lease / 5, _LONGEST_HEARTBEAT)
-        self._jobs: queue.SimpleQueue[Write] = queue.SimpleQueue()
+        self._writes: queue.SimpleQueue[Write] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
         self._prepared: Connection | None = None
 
-    def submit(self, job: Write) -> None:
-        if self.pid != os.getpid():
-            self._finish([job], StoreError("This run belongs to the process that this one was forked from."))
+    def submit(self, write: Write) -> None:
+        if not self.origin.is_here:
+            self._finish(
+                [write], StoreError("This run belongs to the process that this one was forked from.")
+            )
             return
         with STATE_LOCK:
-            self._jobs.put(job)
+            self._writes.put(write)
             if self._thread is not None:
                 return
             thread = self._thread = threading.Thread(target=self._serve, name="tramai-journal", daemon=True)
@@ -69,17 +71,17 @@ class Writer:
             thread.start()
         except RuntimeError as error:
             with STATE_LOCK:
-                jobs, self._thread = self._waiting(0), None
-            self._finish(jobs, StoreError(f"Cannot write the run journal: {error}. Run less at once."))
+                writes, self._thread = self._waiting(0), None
+            self._finish(writes, StoreError(f"Cannot write the run journal: {error}. Run less at once."))
 
     async def do(self, work: Callable[["Connection"], T]) -> T:
         """Once this has begun, `work` is done even if the caller is cancelled."""
-        job = Write(work, [asyncio.get_running_loop().create_future()])
-        self.submit(job)
-        await job.waiters[0]
-        if job.error is not None:
-            raise job.error
-        value: T = job.value
+        write = Write(work, [asyncio.get_running_loop().create_future()])
+        self.submit(write)
+        await write.waiters[0]
+        if write.error is not None:
+            raise write.error
+        value: T = write.value
         return value
 
     def close(self) -> None:
@@ -90,43 +92,43 @@ class Writer:
     def _serve(self) -> None:
         beaten = polled = time.monotonic()
         while self._is_needed():
-            jobs = self._waiting(min(_CANCEL_POLL, self._heartbeat))
+            writes = self._waiting(min(_CANCEL_POLL, self._heartbeat))
             now = time.monotonic()
             beats = now - beaten >= self._heartbeat
             try:
-                if jobs or beats:
-                    self._commit(jobs, beats)
-                    self._finish(jobs)
-                    jobs, beaten = [], now if beats else beaten
+                if writes or beats:
+                    self._commit(writes, beats)
+                    self._finish(writes)
+                    writes, beaten = [], now if beats else beaten
                 if now - polled >= _CANCEL_POLL:
                     self._pass_on_cancels()
                     polled = now
             except Exception as error:
                 while self.held:
                     self.held.popitem()[1].interrupt(error)
-                self._finish(jobs + self._waiting(0), error)  # they have waited long enough too
+                self._finish(writes + self._waiting(0), error)  # they have waited long enough too
 
     def _is_needed(self) -> bool:
         with STATE_LOCK:
-            if not self.held and self._jobs.empty():
+            if not self.held and self._writes.empty():
                 self._thread = None
             return self._thread is not None
 
     def _waiting(self, patience: float) -> list[Write]:
-        jobs = []
+        writes = []
         with contextlib.suppress(queue.Empty):
-            jobs.append(self._jobs.get(timeout=patience))
-        return jobs + [self._jobs.get() for _ in range(self._jobs.qsize())]
+            writes.append(self._writes.get(timeout=patience))
+        return writes + [self._writes.get() for _ in range(self._writes.qsize())]
 
-    def _commit(self, jobs: list[Write], beats: bool) -> None:
+    def _commit(self, writes: list[Write], beats: bool) -> None:
         with self.database.write() as connection:
             if connection is not self._prepared:  # for inserts too, as one splits the first page
                 self._prepared = connection.execute("PRAGMA secure_delete = ON").connection
-            for job in jobs:
+            for write in writes:
                 try:
-                    job.value = job.work(connection)
+                    write.value = write.work(connection)
                 except (RunError, RunBusyError) as refusal:
-                    job.error = refusal
+                    write.error = refusal
             if beats:
                 for lease in list(self.held.values()):
                     lease.flush(connection)
@@ -138,10 +140,10 @@ class Writer:
             if owner in self.held:
                 self.held[owner].interrupt(json.loads(reason))
 
-    def _finish(self, jobs: list[Write], error: Exception | None = None) -> None:
-        for job in jobs:
+    def _finish(self, writes: list[Write], error: Exception | None = None) -> None:
+        for write in writes:
             if error is not None:
-                job.error = error
-                job.on_error(error)
-            for waiter in job.waiters:
+                write.error = error
+                write.on_error(error)
+            for waiter in write.waiters:
                 wake(waiter)

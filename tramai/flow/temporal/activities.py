@@ -9,7 +9,7 @@ from pydantic_core import from_json, to_json
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from tramai.concurrency.threads import call_plugin
+from tramai.concurrency.bounded_threads import call_store
 from tramai.core.errors import ConfigurationError
 from tramai.flow.catalog import Catalog
 from tramai.flow.events import Event, is_recorded
@@ -39,7 +39,7 @@ class Activities:
         try:
             self._catalog.services(self._library.find(fields["flow"]))
             key = fields["session_key"]
-            session = to_json({} if key is None else dict(await call_plugin(self._store().load, key)))
+            session = to_json({} if key is None else dict(await call_store(self._store().load, key)))
             if problem := wire.size_problem("The stored session", session):
                 raise RunError(problem)
         except (RunError, ConfigurationError) as error:
@@ -49,7 +49,7 @@ class Activities:
     @activity.defn(name=wire.SAVE)
     async def save(self, piece: bytes, packed: bytes) -> bytes:
         fields = await self._unpack(piece, packed)
-        await call_plugin(self._store().save, fields["session_key"], fields["changed"], fields["removed"])
+        await call_store(self._store().save, fields["session_key"], fields["changed"], fields["removed"])
         return b""
 
     @activity.defn(name=wire.RECORD)

@@ -3,32 +3,25 @@
 import functools
 import os
 import ssl
-from collections.abc import Awaitable, Mapping
+from collections.abc import Mapping
 from typing import Any
 from urllib.request import getproxies
 
 import aiohttp
 import httpx
-from httpx_aiohttp import HttpxAiohttpClient
 
 from tramai.concurrency.per_loop import PerLoop
-from tramai.core.errors import ConfigurationError
+from tramai.core.errors import ConfigurationError, ProviderError
 from tramai.providers.address import Address
+from tramai.providers.http.connection_errors import connection_failure
+from tramai.providers.http.pool import ConnectionPool
 from tramai.providers.http.transport import CONNECT_TIMEOUT, Incoming, encode
 from tramai.providers.request_guard import guard_request
 
 _TIMEOUT = httpx.Timeout(None, connect=CONNECT_TIMEOUT)
 _EXTENSIONS = {"timeout": _TIMEOUT.as_dict()}
-# The engine enforces max_concurrency, so a request never waits for the pool.
-_LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=None, keepalive_expiry=15)
 _HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "tramai"}
 _LARGE_BODY = 1 << 19
-
-
-class _Pool(HttpxAiohttpClient):
-    def exchange(self, request: httpx.Request) -> Awaitable[httpx.Response]:
-        """`send` without cookies, redirects, auth flows, or the log line that would show the URL's query."""
-        return self._transport_for_url(request.url).handle_async_request(request)
 
 
 class DirectTransport:
@@ -44,7 +37,7 @@ class DirectTransport:
         self._url = httpx.URL(address.url(path))
         self._headers = httpx.Headers({**_HEADERS, **headers, **address.headers})
         self._client: httpx.AsyncClient | None = client
-        self._pools: PerLoop[_Pool] = PerLoop(_Pool.aclose)
+        self._pools: PerLoop[ConnectionPool] = PerLoop(ConnectionPool.aclose)
 
     async def send(self, body: Mapping[str, Any]) -> Incoming:
         content = encode(body)
@@ -68,22 +61,24 @@ class DirectTransport:
         guard_request(self._address, pool, request)
         return Incoming(await pool.exchange(request), self._address.secrets)
 
+    def translate(self, error: Exception) -> ProviderError:
+        return connection_failure(error, self._address, httpx)
+
     async def aclose(self) -> None:
         await self._pools.aclose()
 
-    def _open(self) -> _Pool:
+    def _open(self) -> ConnectionPool:
         proxied = not self._address.is_loopback and bool(getproxies())
         if proxied or self._url.scheme == "https":
             context = _trusting_context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
         else:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         try:
-            pool = _Pool(verify=context, trust_env=proxied, limits=_LIMITS)
+            pool = ConnectionPool(self._url, context, trust_env=proxied)
         except (ValueError, httpx.InvalidURL):
             pass  # Its message may show the proxy's password.
         else:
-            proxy = getattr(pool._transport_for_url(self._url), "proxy", None)
-            if proxy is None or not proxy.url.scheme.startswith("socks"):
+            if pool.proxy is None or not pool.proxy.url.scheme.startswith("socks"):
                 return pool
             raise ConfigurationError(  # aiohttp would speak HTTP to it
                 "The environment names a SOCKS proxy. Set HTTPS_PROXY to an HTTP one, list the host in "

@@ -11,6 +11,7 @@ from pydantic_core import from_json
 from tramai.core.errors import ConfigurationError, ProviderError
 from tramai.providers.address import Address
 from tramai.providers.failures import unreadable
+from tramai.providers.http.connection_errors import connection_failure
 from tramai.providers.http.transport import CONNECT_TIMEOUT, Incoming, encode
 from tramai.providers.request_guard import guard_request
 
@@ -70,6 +71,9 @@ class SdkTransport:
         if incoming.status == 200 and "amazon.eventstream" in response.headers.get("content-type", ""):
             incoming.chunks = self._as_events(incoming.chunks)
         return incoming
+
+    def translate(self, error: Exception) -> ProviderError:
+        return connection_failure(error, self._address, self._http)
 
     async def aclose(self) -> None:
         """The client is the user's to close."""

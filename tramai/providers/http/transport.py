@@ -7,8 +7,7 @@ from typing import Any, Protocol
 from pydantic_core import to_json
 
 from tramai.core.errors import ConfigurationError, ProviderError
-from tramai.providers.address import Address
-from tramai.providers.failures import PROXY_HINT, unreadable
+from tramai.providers.failures import unreadable
 from tramai.providers.secrets import Secrets
 
 CONNECT_TIMEOUT = 10.0
@@ -53,6 +52,9 @@ class Transport(Protocol):
 
     async def send(self, body: Mapping[str, Any]) -> Incoming: ...
 
+    def translate(self, error: Exception) -> ProviderError:
+        """One of its `errors`, worded for the user."""
+
     async def aclose(self) -> None: ...
 
 
@@ -67,38 +69,6 @@ def encode(body: Mapping[str, Any]) -> bytes:
 
 def too_large(what: str, limit: int) -> ProviderError:
     return ProviderError(f"{what} is larger than the limit of {limit >> 20} MiB.", retryable=False)
-
-
-def connection_failure(error: BaseException, address: Address) -> ProviderError:
-    causes = [error]
-    while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
-        causes.append(cause)
-    # By name, since each HTTP library has its own classes and only the one in use is imported.
-    kinds = {kind.__name__ for cause in causes for kind in type(cause).__mro__}
-    if "LocalProtocolError" in kinds:  # It quotes the header, and so the key.
-        return ProviderError("The client has a header that cannot be sent. Look for a line break in its key.")
-    detail = next((str(cause) for cause in reversed(causes) if str(cause)), type(error).__name__)
-    for cause in causes:
-        if type(cause).__name__ == "ClientHttpProxyError":  # its text has the proxy's URL
-            status = vars(cause)["status"]
-            return ProviderError(
-                f"The proxy answered HTTP {status} when asked to connect to {address.endpoint}. {PROXY_HINT}",
-                retryable=True,  # whatever the status, so that a route outside the proxy is tried
-            )
-    if "ClientProxyConnectionError" in kinds:
-        return ProviderError(
-            f"Cannot connect to the proxy for {address.endpoint} ({detail}). {PROXY_HINT}", retryable=True
-        )
-    if kinds & {"HttpProcessingError", "ClientResponseError"}:  # these quote bytes, cut at any point
-        detail = "the server or a proxy did not answer with a valid, whole HTTP response"
-    if kinds & {"ConnectionRefusedError", "ClientConnectorError", "ConnectTimeout", "gaierror"}:
-        hint = address.vendor.start_hint
-        if "SSLCertVerificationError" in kinds:
-            hint = "Check its certificate, or set SSL_CERT_FILE."
-        elif "SSLError" in kinds:
-            hint = "Check that it serves HTTPS on that port."
-        return ProviderError(f"Cannot connect to {address.endpoint} ({detail}). {hint}", retryable=True)
-    return ProviderError(f"The connection to {address.endpoint} failed: {detail}", retryable=True)
 
 
 async def _chunks(response: Any) -> AsyncGenerator[bytes]:

@@ -1,12 +1,12 @@
 """The provider that needs no key and no server of its own."""
 
-import os
 import re
 import threading
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager
 from dataclasses import dataclass, field, replace
 
+from tramai.concurrency.forks import PerProcess
 from tramai.concurrency.threads import in_thread
 from tramai.core.errors import ConfigurationError, ProviderError
 from tramai.core.extras import require
@@ -61,7 +61,7 @@ class LocalProvider:
                 f"context_size must be from 256 to {2**24} tokens, not {context_size!r}."
             )
         self._context_size = context_size
-        self._processes: dict[int, _Process] = {}
+        self._process = PerProcess(_Process)
 
     def __repr__(self) -> str:
         return f"LocalProvider(context_size={self._context_size})"
@@ -110,7 +110,7 @@ class LocalProvider:
             )
 
     def _here(self) -> _Process:
-        return self._processes.get(os.getpid()) or self._processes.setdefault(os.getpid(), _Process())
+        return self._process.get()
 
     async def _wire(self, model: str) -> OpenAIProvider:
         guard_request(None)

@@ -13,6 +13,7 @@ import tempfile
 import weakref
 from pathlib import Path
 
+from tramai.concurrency.forks import Origin
 from tramai.core.errors import ConfigurationError
 from tramai.providers.local import worker
 
@@ -32,7 +33,7 @@ class Server:
                 env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
                 start_new_session=True,  # Ctrl-C is for the program to handle
             )
-            self.stop = weakref.finalize(self, _stop, process, os.getpid())
+            self.stop = weakref.finalize(self, _stop, process, Origin())
             assert process.stdin and process.stdout
             process.stdin.write(f"{self.key}\n".encode())
             address = next((line for line in process.stdout if line.startswith(b"http://")), None)
@@ -52,7 +53,7 @@ class Server:
         return self._process.poll() is None
 
 
-def _stop(process: "subprocess.Popen[bytes]", owner: int) -> None:
+def _stop(process: "subprocess.Popen[bytes]", origin: Origin) -> None:
     with process:  # closes the pipes and waits; in a fork, there is nothing to wait for
-        if os.getpid() == owner:
+        if origin.is_here:
             process.kill()

@@ -70,6 +70,11 @@ class ChatAssembler:
         self._calls = CallFragments()
         self._extra: Any = None
         self._usage: Any = None
+        self._wrote_more = False  # than text
+
+    @property
+    def has_output(self) -> bool:
+        return self._wrote_more or any(self._texts["content"])
 
     def feed(self, data: bytes) -> str:
         if data == b"[DONE]":
@@ -118,6 +123,7 @@ class ChatAssembler:
             self._usage = usage
 
     def _take_the_rest(self, delta: Json) -> None:
+        self._wrote_more = self._wrote_more or any(value for name, value in delta.items() if name != "role")
         for name in ("refusal", "reasoning_content"):
             if piece := delta.get(name):
                 self._texts[name].append(piece)

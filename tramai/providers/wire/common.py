@@ -21,6 +21,10 @@ class Assembler(Protocol):
 
     ended: bool
 
+    @property
+    def has_output(self) -> bool:
+        """Whether the model has written anything: text, reasoning or part of a tool call."""
+
     def feed(self, data: bytes) -> str:
         """Take one event, and return the text that it adds to the answer."""
 

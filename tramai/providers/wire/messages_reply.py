@@ -63,6 +63,10 @@ class MessagesAssembler:
         self._reason: str | None = None
         self._usage: Json = {}
 
+    @property
+    def has_output(self) -> bool:
+        return bool(self._blocks)
+
     def feed(self, data: bytes) -> str:
         event = from_json(data, cache_strings="keys")
         kind = event.get("type")

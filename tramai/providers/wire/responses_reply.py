@@ -48,7 +48,7 @@ def read(payload: Any) -> ModelResponse:
 
 class ResponsesAssembler:
     def __init__(self) -> None:
-        self.ended = False
+        self.ended = self.has_output = False
         self._text: list[str] = []
         self._items: list[Json] = []
         self._response: Json = {}
@@ -58,6 +58,8 @@ class ResponsesAssembler:
             return ""
         event = from_json(data, cache_strings="keys")
         kind = event.get("type")
+        if not self.has_output and isinstance(kind, str):
+            self.has_output = kind.startswith("response.output_") or kind.endswith(".delta")
         if kind == "response.output_text.delta":
             self._text.append(event["delta"] or "")
             return self._text[-1]

@@ -1,7 +1,6 @@
 """Speaking MCP. Importing this module imports the `mcp` package."""
 
 import contextlib
-import logging
 import sys
 from collections.abc import AsyncIterator, Callable
 from typing import Any
@@ -13,6 +12,7 @@ from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.types.methods import validate_server_result
 
+from tramai.core import logs
 from tramai.core.loopback import is_loopback
 from tramai.tools.mcp.target import Target
 
@@ -20,8 +20,7 @@ MAX_PAGES = 1000
 MAX_TOOLS = 10_000
 _SET_ASIDE = "tramai/inputSchema"
 
-# Else Python prints the package's warnings in a program that has not turned logging on.
-logging.getLogger("mcp").addHandler(logging.NullHandler())
+logs.silence("mcp")
 
 
 @contextlib.asynccontextmanager

@@ -5,12 +5,12 @@ import atexit
 import concurrent.futures
 import contextlib
 import math
-import os
 import threading
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from tramai.concurrency.threads import STATE_LOCK
+from tramai.concurrency.forks import STATE_LOCK, Origin
+from tramai.concurrency.loops import new_loop, serving
 from tramai.core.errors import ConfigurationError, TramaiError
 from tramai.tools.mcp.target import Target
 
@@ -35,8 +35,8 @@ class Connection(Generic[Offer]):
 
     def __init__(self, target: Target, timeout: float, adopt: "Callable[[list[types.Tool]], Offer]") -> None:
         self._target, self._timeout, self._adopt = target, timeout, adopt
-        self._pid = os.getpid()
-        self._loop = asyncio.new_event_loop()
+        self._origin = Origin()
+        self._loop = new_loop()
         self._stop = asyncio.Event()
         self._offer: concurrent.futures.Future[Offer] = concurrent.futures.Future()
         self._offer.set_running_or_notify_cancel()  # so that a waiter who leaves does not cancel it
@@ -46,15 +46,21 @@ class Connection(Generic[Offer]):
         _OPEN.add(self)
 
     def start(self) -> None:
-        self._thread.start()
+        try:
+            self._thread.start()
+        except RuntimeError as error:  # the process may start no thread now; the next call tries again
+            self._retired = True
+            _OPEN.discard(self)
+            self._loop.close()
+            self._offer.set_exception(TramaiError(f"{self._target.label} could not be started: {error}."))
 
     @property
     def is_usable(self) -> bool:
-        return not self._retired and self._pid == os.getpid()
+        return not self._retired and self._origin.is_here
 
     @property
     def is_open(self) -> bool:
-        return self in _OPEN and self._pid == os.getpid()
+        return self in _OPEN and self._origin.is_here
 
     async def offer(self) -> Offer:
         if not self._offer.done():
@@ -100,17 +106,10 @@ class Connection(Generic[Offer]):
             self._thread.join(_GRACE)
 
     def _serve(self) -> None:
-        # Not asyncio.run: its shutdown may start a thread, which Python refuses while it exits.
-        loop = self._loop
         try:
-            loop.run_until_complete(self._own())
-            if tasks := asyncio.all_tasks(loop):
-                for task in tasks:
-                    task.cancel()
-                loop.run_until_complete(asyncio.wait(tasks, timeout=_GRACE))
-            loop.run_until_complete(loop.shutdown_asyncgens())
+            with serving(self._loop, _GRACE):
+                self._loop.run_until_complete(self._own())
         finally:
-            loop.close()
             _OPEN.discard(self)
 
     async def _own(self) -> None:

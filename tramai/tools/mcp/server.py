@@ -1,10 +1,10 @@
 """Keeps a working connection to one server, and makes tools that use it."""
 
 import asyncio
-import logging
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from tramai.concurrency.threads import STATE_LOCK
+from tramai.concurrency.forks import STATE_LOCK
+from tramai.core import logs
 from tramai.core.errors import ConfigurationError, TramaiError
 from tramai.tools.definition import SideEffect, Tool, ToolContext, ToolError, Traits
 from tramai.tools.functions import object_type
@@ -83,7 +83,7 @@ class McpServer:
                 offer[name] = self._tool(name, each)
             except Exception as error:  # a schema from outside can fail in any way
                 offer.unusable[name] = f"The tool {name!r} cannot be used. {str(error)[:500]}"
-                logging.getLogger("tramai").warning("%s", offer.unusable[name])
+                logs.log(logs.WARNING, "tramai.tool_unusable", reason=offer.unusable[name])
         return offer
 
     def _tool(self, name: str, listed: "types.Tool") -> Tool:

@@ -3,7 +3,8 @@
 import weakref
 from collections.abc import Mapping, Sequence
 
-from tramai.concurrency.threads import STATE_LOCK, in_thread
+from tramai.concurrency.forks import STATE_LOCK
+from tramai.concurrency.threads import in_thread
 from tramai.core.checks import check_number
 from tramai.core.errors import ConfigurationError
 from tramai.core.extras import require

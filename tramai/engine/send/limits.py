@@ -1,0 +1,104 @@
+"""What bounds a request, and the count of what was spent within those bounds."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+from tramai.core.messages import FinishReason, ToolCall
+from tramai.core.protocols.allowance import BaseAllowance
+from tramai.core.results import CallReport
+from tramai.core.usage import NO_USAGE, Usage, total_cost
+from tramai.engine.hooks.observers import Observers
+from tramai.resilience.budget import TokenBudget
+from tramai.resilience.prices import Tariff
+from tramai.resilience.retry import RetryPolicy
+
+
+class Wait(NamedTuple):
+    """Something that a call can wait for, in the words of a deadline's error. `{}` stands for a name."""
+
+    subject: str
+    advice: str = "Raise `deadline`."
+    behind_others: bool = False  # other calls are in the way, and one of them may be an unread stream
+
+
+INTERCEPTORS = Wait("its interceptors")
+
+
+class Deadline:
+    """When a call must end, by the engine's clock, and what it began to wait for last."""
+
+    __slots__ = ("at", "name", "wait")
+
+    def __init__(self, at: float = math.inf) -> None:
+        self.at = at
+        self.wait: Wait | None = None
+        self.name = ""
+
+    def waits_for(self, wait: Wait | None, name: str = "") -> None:
+        self.wait, self.name = wait, name
+
+
+@dataclass(slots=True)
+class Tally:
+    """What a call has used so far, failed attempts included. Its report is made from this."""
+
+    charges: list[tuple[Tariff, Usage]] = field(default_factory=list)
+    usage: Usage = NO_USAGE
+    attempts: int = 0
+    route: str | None = None
+    tool_calls: tuple[ToolCall, ...] = ()
+    finish_reason: FinishReason | None = None
+    cached: bool = False
+    report: CallReport | None = None  # once the call has ended
+
+    def charge(self, tariff: Tariff, usage: Usage) -> None:
+        self.usage = self.usage + usage if self.charges else usage
+        self.charges.append((tariff, usage))
+
+    def add(self, other: "Tally") -> None:
+        """Take on the attempts of work that was done for this call."""
+        for tariff, usage in other.charges:
+            self.charge(tariff, usage)
+        self.attempts += other.attempts
+        self.route, self.finish_reason = other.route, other.finish_reason
+
+    def close(self, duration: float, error: BaseException | None) -> CallReport:
+        self.report = CallReport(
+            self.usage,
+            partial(_cost, self.charges),
+            route=self.route,
+            attempts=self.attempts,
+            tool_calls=self.tool_calls,
+            finish_reason=self.finish_reason,
+            cached=self.cached,
+            duration=duration,
+            error=error,
+        )
+        return self.report
+
+
+def _cost(charges: list[tuple[Tariff, Usage]]) -> float | None:
+    return total_cost(tariff.cost(usage) for tariff, usage in charges)
+
+
+@dataclass(slots=True, kw_only=True)
+class Limits:
+    """All that `send` knows of the call that it works for."""
+
+    retries: int  # on each route
+    retry: RetryPolicy
+    steers: bool  # with every breaker open, the routes are tried all the same
+    timeout: float | None
+    timeout_counts: bool  # whether a timeout counts against the breaker, which other callers share
+    deadline: Deadline
+    budget: TokenBudget | None
+    tokens_before: int  # what the turn had used of the budget before `tally` began
+    allowances: Sequence[BaseAllowance]
+    tally: Tally
+    observers: Observers
+    clock: Callable[[], float]
+    random: Callable[[], float]
+    check_open: Callable[[], None]  # raises once the engine is closed
