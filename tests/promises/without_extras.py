@@ -11,7 +11,8 @@ import pytest
 
 _OPTIONAL = (
     "anthropic|boto3|botocore|django|fastapi|filelock|genai_prices|gevent|gguf|httpx2|huggingface_hub|"
-    "jsonschema|mcp|numpy|"
+    "jsonschema|mcp|numpy|ag_ui|google|onnxruntime|pandas|psycopg|psycopg_pool|regress|scipy|sklearn|"
+    "sqlmodel|tokenizers|yaml|"
     "openai|opentelemetry|platformdirs|playwright|redis|temporalio|tqdm|uvicorn|xllamacpp"
 )
 _MISSING = re.compile(rf"No module named '({_OPTIONAL})'|needs the \S+ extra")
