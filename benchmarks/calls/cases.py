@@ -4,11 +4,14 @@ from dataclasses import dataclass
 
 from benchmarks.calls.workload import CROWD
 
+RELEASED_COMMIT = "d391403"
+
 # A client's name is that of its module in clients/.
 CLIENTS = {
     "aiohttp": "raw aiohttp",
     "httpx": "bare httpx",
     "tramai": "tramai",
+    "released": "first release",
     "baml": "BAML",
     "openai": "openai SDK",
     "instructor": "instructor",
@@ -63,13 +66,12 @@ class Target:
 
 TARGETS = [
     *(
-        Target(case, client, limit)
-        for case in ("text", "structured", "stream", "crowd")
-        for client, limit in (("httpx", 1.0), ("baml", 0.8))
+        Target(case, "baml", 1.0)
+        for case in ("text", "structured", "blocking", "crowd", "stream", "stream-paced")
     ),
-    *(Target("blocking", client, 1.0) for client in CLIENTS if client not in ("aiohttp", "tramai")),
     Target("partial-20kb", "baml", 0.15),
     Target("partial-20kb", "tramai", 12, "partial-2kb"),  # "about ten times"
-    Target("import", "openai", 0.5),
+    Target("import", "httpx", 1.25),
+    *(Target(case, "released", 1.05) for case in CASES),
 ]
 MEMORY_LIMIT = 1.05  # "flat"

@@ -18,7 +18,8 @@ def figure(seconds, unit):
 
 
 def markdown(results, clients, rounds):
-    versions = ", ".join(f"{name} {version(name)}" for name in (_PACKAGES.get(c, c) for c in clients))
+    packages = [_PACKAGES.get(client, client) for client in clients if client != "released"]
+    versions = ", ".join(f"{name} {version(name)}" for name in packages)
     parts = [
         _figures(results, clients),
         table(["Target", "Ratio", "At most", "Holds"], list(_verdicts(results))),

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import resource
 import shutil
 import statistics
@@ -11,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.calls.cases import BATCH_SIZES, CASES, CLIENTS, MEMORY
+from benchmarks.calls.cases import BATCH_SIZES, CASES, CLIENTS, MEMORY, RELEASED_COMMIT
 from benchmarks.calls.workload import CROWD
 
 ROOT = Path(__file__).parents[2]
@@ -42,6 +43,8 @@ def run(clients, cases, rounds, batch_sizes=BATCH_SIZES):
         url = f"http://127.0.0.1:{int(server.stdout.readline())}/v1"
         if "baml" in clients:
             _generate_baml(folder)
+        if "released" in clients:
+            _export_release(folder)
 
         def first_call(client):
             with _child(folder, "worker", client, url) as worker:
@@ -87,7 +90,8 @@ def _interleave(clients, name, rounds, sample):
 
 @contextlib.contextmanager
 def _child(folder, module, *arguments):
-    environment = {**_QUIET, "HOME": folder, "PYTHONPATH": str(ROOT)}
+    path = [Path(folder, "released"), ROOT] if "released" in arguments else [ROOT]
+    environment = {**_QUIET, "HOME": folder, "PYTHONPATH": os.pathsep.join(map(str, path))}
     command = [sys.executable, "-m", f"benchmarks.calls.{module}", *arguments]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, cwd=folder, env=environment
@@ -104,6 +108,16 @@ def _ask(worker, name, *arguments):
     if not line:
         raise SystemExit(f"{CLIENTS[worker.args[3]]} failed in {name}{arguments}. Its error is above.")
     return json.loads(line)
+
+
+def _export_release(folder):
+    archive = Path(folder, "released.zip")
+    packages = ["tramai", "tramai_structured", "tramai_memory"]
+    if subprocess.run(["git", "archive", "-o", archive, RELEASED_COMMIT, *packages], cwd=ROOT).returncode:
+        raise SystemExit(
+            "The first release is read from git. Use a full clone, or leave it out of --clients."
+        )
+    shutil.unpack_archive(archive, Path(folder, "released"))
 
 
 def _generate_baml(folder):
