@@ -1,5 +1,6 @@
 """Prompt templates: Jinja2, sandboxed because a prompt may come from a database."""
 
+import re
 from collections.abc import Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,12 @@ if TYPE_CHECKING:
     import jinja2
 
 
+_MARK = re.compile(r"\{[{%#]")
+_PLAIN_NAME = re.compile(
+    r"(?<!\{)\{\{ *(?!(?i:true|false|none|not|range|self)\b)([A-Za-z_][A-Za-z0-9_]*) *\}\}"
+)
+
+
 class Template:
     """A compiled prompt, and the `names` that it uses."""
 
@@ -20,8 +27,12 @@ class Template:
         self._source = source
         self._compiled: jinja2.Template | None = None
         self.names: frozenset[str] = frozenset()
-        if any(mark in source for mark in ("{{", "{%", "{#")):
+        # Text and names in turn. Most prompts have nothing else, and are spared Jinja and its slow import.
+        self._parts = _PLAIN_NAME.split(source)
+        if any(map(_MARK.search, self._parts[::2])) or ("\r" in source and len(self._parts) > 1):
             self._compile()
+        else:
+            self.names = frozenset(self._parts[1::2])
 
     def _compile(self) -> None:
         from jinja2 import TemplateSyntaxError, meta
@@ -40,7 +51,12 @@ class Template:
 
     def render(self, values: Mapping[str, Any]) -> str:
         if self._compiled is None:
-            return self._source
+            parts = self._parts.copy()
+            for place in range(1, len(parts), 2):
+                if parts[place] not in values:
+                    raise ConfigurationError(f"The prompt template failed: {parts[place]!r} is undefined")
+                parts[place] = as_text(values[parts[place]])
+            return "".join(parts)
         try:
             return self._compiled.render(values)
         except _template_error() as error:  # looked up only on a failure

@@ -139,13 +139,15 @@ class Admission(Generic[Reply]):
     async def _take_slot_and_ticket(self, limiter: RateLimiter, tokens: int) -> None:
         """A ticket counts from when it is taken, so it is kept only if a slot is free at that moment."""
         candidate = self._candidate
-        deadline, host, tell = (
-            candidate.limits.deadline,
-            candidate.route.host,
-            candidate.limits.observers.event,
-        )
+        host, tell = candidate.route.host, candidate.limits.observers.event
         candidate.skip_if_rate_limited(tokens, is_next=False)
+
+        def name_the_wait() -> None:
+            is_limited = not host.slots().locked() or limiter.expected_wait(tokens, is_next=True) > 0
+            candidate.limits.deadline.waits_for(_RATE_LIMIT if is_limited else _SLOT, host.name)
+
         try:
+            name_the_wait()
             async with limiter.in_line(tokens):
                 while True:
                     await self._take_slot()
@@ -154,13 +156,13 @@ class Admission(Generic[Reply]):
                         return
                     self._free_slot()
                     candidate.skip_if_rate_limited(tokens, is_next=True)
+                    name_the_wait()
                     await limiter.take(self._ticket, tokens, tell)
                     if not host.slots().locked():
                         return await self._take_slot()
                     await limiter.correct(self._ticket, None, tell)
         except asyncio.CancelledError:
-            is_limited = not host.slots().locked() or limiter.expected_wait(tokens, is_next=True) > 0
-            deadline.waits_for(_RATE_LIMIT if is_limited else _SLOT, host.name)
+            name_the_wait()  # what holds up the head of the line may have changed
             raise
 
     async def _give_back(self) -> None:

@@ -36,7 +36,8 @@ def connection_failure(error: BaseException, address: Address, http: ModuleType)
         )
     if has(aiohttp.http.HttpProcessingError, aiohttp.ClientResponseError):  # these quote bytes, cut anywhere
         detail = "the server or a proxy did not answer with a valid, whole HTTP response"
-    if has(ConnectionRefusedError, aiohttp.ClientConnectorError, http.ConnectTimeout, socket.gaierror):
+    too_slow = aiohttp.ConnectionTimeoutError, http.ConnectTimeout
+    if has(ConnectionRefusedError, aiohttp.ClientConnectorError, socket.gaierror, *too_slow):
         hint = address.vendor.start_hint
         if has(ssl.SSLCertVerificationError):
             hint = "Check its certificate, or set SSL_CERT_FILE."
