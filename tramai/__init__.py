@@ -3,13 +3,18 @@
 from tramai.batches.batch import batch
 from tramai.batches.job import BatchOutcome
 from tramai.core.attachments import Document, Image
+from tramai.core.call_events import CallEvent, CallFinished, Reasoning, Retracted, ToolFinished, ToolStarted
+from tramai.core.cases import Case
 from tramai.core.errors import (
     AllowanceExceededError,
+    ApprovalRequired,
     CircuitOpenError,
     ConfigurationError,
+    ContextWindowError,
     DeadlineExceededError,
     ProviderError,
     RefusalError,
+    Reject,
     RoutesExhaustedError,
     StoreError,
     StructuredOutputError,
@@ -18,7 +23,8 @@ from tramai.core.errors import (
     TramaiError,
     TruncatedOutputError,
 )
-from tramai.core.messages import Message, ModelRequest, ModelResponse, ToolCall
+from tramai.core.marks import History, Private
+from tramai.core.messages import Citation, Message, ModelRequest, ModelResponse, ToolCall
 from tramai.core.plugins import CallContext, Observation
 from tramai.core.protocols.memory import ConversationId
 from tramai.core.results import CallReport, Complete, Partial, Result, StreamChunk, StreamFailure, Token
@@ -42,16 +48,23 @@ from tramai.tools.definition import SideEffect, ToolContext, ToolError, tool
 __all__ = [
     "Allowance",
     "AllowanceExceededError",
+    "ApprovalRequired",
     "BatchOutcome",
     "CallContext",
+    "CallEvent",
+    "CallFinished",
     "CallReport",
+    "Case",
     "CircuitBreaker",
     "CircuitOpenError",
+    "Citation",
     "Complete",
     "ConfigurationError",
+    "ContextWindowError",
     "ConversationId",
     "DeadlineExceededError",
     "Document",
+    "History",
     "Image",
     "InMemoryResponseCache",
     "Message",
@@ -60,11 +73,15 @@ __all__ = [
     "Observation",
     "Partial",
     "Price",
+    "Private",
     "ProviderError",
     "ProviderRegistry",
+    "Reasoning",
     "Redactor",
     "RefusalError",
+    "Reject",
     "Result",
+    "Retracted",
     "RetryPolicy",
     "RoutesExhaustedError",
     "SideEffect",
@@ -80,7 +97,9 @@ __all__ = [
     "ToolCall",
     "ToolContext",
     "ToolError",
+    "ToolFinished",
     "ToolLoopError",
+    "ToolStarted",
     "TramaiEngine",
     "TramaiError",
     "TruncatedOutputError",

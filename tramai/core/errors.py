@@ -3,6 +3,7 @@
 TramaiError
 ├── ConfigurationError            a mistake in the program; trying again cannot help
 ├── ProviderError                 a request failed
+│   ├── ContextWindowError
 │   ├── RoutesExhaustedError
 │   └── CircuitOpenError
 ├── DeadlineExceededError
@@ -12,12 +13,14 @@ TramaiError
 ├── TruncatedOutputError
 ├── RefusalError
 ├── ToolLoopError
+├── ApprovalRequired              the call has paused for a person
 └── StoreError                    a file or server that keeps data failed
 """
 
 from collections.abc import Sequence
 from typing import Any
 
+from tramai.core.messages import ToolCall
 from tramai.core.results import CallReport
 from tramai.core.usage import Usage
 
@@ -65,6 +68,10 @@ class ProviderError(TramaiError):
         self.route = route
         self.out_of_quota = out_of_quota
         self.usage = usage
+
+
+class ContextWindowError(ProviderError):
+    """The vendor refused the prompt as too long for the model."""
 
 
 class RoutesExhaustedError(ProviderError):
@@ -123,6 +130,31 @@ class RefusalError(TramaiError):
 
 class ToolLoopError(TramaiError):
     """The model still called tools after `max_tool_rounds`."""
+
+
+class ApprovalRequired(TramaiError):
+    """The call has paused, because a tool needs a person's approval. `tramai.resume` goes on with it.
+
+    Attributes:
+        calls: The tool calls that wait.
+        state: The turn so far, as JSON text. It is not signed, so keep it on the server.
+    """
+
+    def __init__(self, calls: Sequence[ToolCall], state: str) -> None:
+        self.calls = tuple(calls)
+        self.state = state
+        names = ", ".join(dict.fromkeys(each.name for each in self.calls))
+        super().__init__(
+            f"The call waits for approval of {names}. Keep this error's `state`, and go on with resume()."
+        )
+
+
+class Reject(Exception):
+    """Refuses a result, with a reason for the next attempt: `Reject("The total is missing.")`.
+
+    Raise it in a flow's stage, raise or return it in a validator, or give it to `resume` as an answer.
+    A model is told the reason, and a stage sees it as `context.feedback`.
+    """
 
 
 class StoreError(TramaiError):

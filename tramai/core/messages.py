@@ -1,13 +1,15 @@
 """What goes to a model and what comes back, in no vendor's format."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal
 
+from tramai.core.pickles import set_state
 from tramai.core.usage import Usage
 
 Role = Literal["system", "user", "assistant", "tool"]
 FinishReason = Literal["stop", "tool_calls", "length", "refusal"]
+ReasoningEffort = Literal["none", "low", "medium", "high"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -47,6 +49,13 @@ class Message:
     route: str | None = None
 
 
+def neutral(message: Message) -> Message:
+    """Without a vendor's own data, which is bound to the messages before it and so to its turn."""
+    if message.provider_data is None and message.route is None:
+        return message
+    return replace(message, provider_data=None, route=None)
+
+
 @dataclass(frozen=True, slots=True)
 class ToolSpec:
     """A tool as the model sees it. `name` is one that every vendor accepts."""
@@ -71,7 +80,10 @@ class OutputSchema:
 
 @dataclass(frozen=True, slots=True)
 class ModelRequest:
-    """One request to one model. A setting that is `None` is not sent."""
+    """One request to one model. A setting that is `None` is not sent.
+
+    A provider's `stream` yields `Reasoning` only if `show_reasoning` is set.
+    """
 
     model: str
     messages: Sequence[Message]
@@ -81,11 +93,28 @@ class ModelRequest:
     tools: Sequence[ToolSpec] = ()
     output_schema: OutputSchema | None = None
     extra_body: Mapping[str, Any] | None = None
+    reasoning: ReasoningEffort | None = None
+    prompt_cache: bool = False
+    show_reasoning: bool = False
+
+    __setstate__ = set_state
+
+
+@dataclass(frozen=True, slots=True)
+class Citation:
+    """A source that a vendor's own tool, such as web search, gave for a reply. Any part may be unknown."""
+
+    url: str | None = None
+    title: str | None = None
+    text: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class ModelResponse:
-    """One whole reply. `content` has no reasoning, and `usage` is `None` if the server gave none."""
+    """One whole reply. `content` has no reasoning, and `usage` is `None` if the server gave none.
+
+    `request_id` and `model` are the vendor's own names for this reply and for what wrote it.
+    """
 
     content: str
     tool_calls: Sequence[ToolCall] = ()
@@ -94,3 +123,8 @@ class ModelResponse:
     usage: Usage | None = None
     route: str | None = None
     provider_data: Any = None
+    request_id: str | None = None
+    model: str | None = None
+    citations: Sequence[Citation] = ()
+
+    __setstate__ = set_state

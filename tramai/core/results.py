@@ -1,34 +1,57 @@
 """What a call gives back beside its value."""
 
-from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
-from typing import Any, Generic, TypeAlias, TypeVar
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, fields
+from types import EllipsisType
+from typing import Any, Generic, TypeAlias, TypeVar, cast
 
-from tramai.core.messages import FinishReason, ToolCall
+from tramai.core.messages import Citation, FinishReason, Message, ToolCall, neutral
 from tramai.core.usage import NO_USAGE, Usage
 
+T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
 
-class _Cost:
-    """A field that may be given as a function. Prices are slow to load, and most callers never ask."""
+class _Deferred(Generic[T]):
+    """A field that may be given as a function, which runs when the field is first read.
 
-    def __get__(self, report: object, owner: type | None = None) -> float | None:
-        cost: float | Callable[[], float | None] | None = None if report is None else vars(report)["cost"]
-        if callable(cost):
-            cost = vars(report)["cost"] = cost()
-        return cost
+    Prices are slow to load, and most callers never ask. A field left as `...` reads as the field `like`.
+    """
 
-    def __set__(self, report: object, cost: float | Callable[[], float | None] | None) -> None:
-        vars(report)["cost"] = cost
+    def __init__(self, default: Any, like: str = "") -> None:
+        self._default, self._like = default, like
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, report: object, owner: type | None = None) -> T:
+        if report is None:
+            return cast(T, self._default)
+        value = vars(report).get(self._name, self._default)  # an old pickle lacks the newer fields
+        if callable(value):
+            value = vars(report)[self._name] = value()
+        return cast(T, getattr(report, self._like) if value is ... else value)
+
+    def __set__(self, report: object, value: T | Callable[[], T] | EllipsisType) -> None:
+        vars(report)[self._name] = value
 
 
 @dataclass(frozen=True)
 class CallReport:
-    """How a call went. `usage` and `cost` (US dollars, `None` if unknown) count failed attempts too."""
+    """How a call went.
+
+    Attributes:
+        usage: The tokens of this call's own requests, failed attempts included.
+        cost: Their price in US dollars, or `None` if it is unknown.
+        call_id: The id that hooks and log lines have for this call.
+        request_id: The vendor's id of the last reply.
+        model: The vendor's name of the model that wrote it.
+        total_usage: `usage`, with the calls made inside its tools and its parts before a pause.
+        total_cost: Likewise for `cost`.
+    """
 
     usage: Usage = NO_USAGE
-    cost: _Cost = _Cost()
+    cost: _Deferred[float | None] = _Deferred(None)
     _: KW_ONLY
     route: str | None = None
     attempts: int = 0
@@ -37,9 +60,29 @@ class CallReport:
     cached: bool = False
     duration: float = 0.0
     error: BaseException | None = None
+    call_id: _Deferred[str] = _Deferred("")
+    request_id: str | None = None
+    model: str | None = None
+    total_usage: _Deferred[Usage] = _Deferred(..., like="usage")
+    total_cost: _Deferred[float | None] = _Deferred(..., like="cost")
+
+    @property
+    def messages(self) -> list[Message]:
+        """The turn as a memory would store it. It is in no `repr`, comparison or pickle."""
+        return [neutral(each) for each in vars(self).get("_messages", ())]
+
+    @property
+    def citations(self) -> list[Citation]:
+        """The sources that a vendor's own tools gave. They are in no `repr`, comparison or pickle."""
+        return list(vars(self).get("_citations", ()))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "cost": self.cost}
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+
+def attach_turn(report: CallReport, messages: Sequence[Message], citations: Sequence[Citation]) -> None:
+    """Text stays out of a report's fields, since programs log and store reports whole."""
+    vars(report).update(_messages=messages, _citations=citations)
 
 
 @dataclass(frozen=True)

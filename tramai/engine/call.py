@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from tramai.concurrency.loop_thread import Caller
 from tramai.core.messages import Message
 from tramai.core.plugins import CallContext
+from tramai.core.results import CallReport
 from tramai.engine.binding import Binding
 from tramai.engine.events import EventQueue
 from tramai.engine.hooks.observers import Observers
@@ -37,12 +38,16 @@ class Call:
             self._context = CallContext(
                 self.binding.operation.service,
                 self.binding.operation.name,
-                call_id=os.urandom(16).hex(),
+                call_id=_new_id(),
                 namespace=self.options.namespace,
                 conversation_id=self.conversation_id,
                 metadata=dict(self.options.metadata),
             )
         return self._context
+
+    def close(self, duration: float, error: BaseException | None) -> CallReport:
+        """The call's report. If no hook has seen its id, one is made only when the report is asked."""
+        return self.tally.close(_new_id if self._context is None else self._context.call_id, duration, error)
 
     def time_left(self) -> float:
         return self.deadline.at - self.runtime.clock()
@@ -65,3 +70,7 @@ class Call:
             random=runtime.random,
             check_open=runtime.check_open,
         )
+
+
+def _new_id() -> str:
+    return os.urandom(16).hex()

@@ -59,10 +59,11 @@ async def _fail(call: Call, started: float, error: BaseException) -> BaseExcepti
 
 
 def _report(call: Call, started: float, error: BaseException | None) -> CallReport:
-    report = call.tally.close(call.runtime.clock() - started, error)
     level = logs.WARNING if isinstance(error, Exception) else logs.INFO
-    if logs.wants(level):
-        log_call(level, call.context, report)
+    context = call.context if logs.wants(level) else None
+    report = call.close(call.runtime.clock() - started, error)
+    if context is not None:
+        log_call(level, context, report)
     return report
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeAlias, TypeVar
 
+from tramai.core.errors import Reject as Reject
 from tramai.core.errors import TramaiError
 from tramai.core.usage import NO_USAGE, Usage
 
@@ -29,10 +30,6 @@ class RunError(TramaiError):
 
 class RunBusyError(RunError):
     """Another task or process is running this run."""
-
-
-class Reject(Exception):
-    """Raise this in a stage or a validator. The next attempt sees the reason as `context.feedback`."""
 
 
 @dataclass(frozen=True, slots=True)

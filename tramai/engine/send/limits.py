@@ -65,7 +65,9 @@ class Tally:
         self.attempts += other.attempts
         self.route, self.finish_reason = other.route, other.finish_reason
 
-    def close(self, duration: float, error: BaseException | None) -> CallReport:
+    def close(
+        self, call_id: str | Callable[[], str], duration: float, error: BaseException | None
+    ) -> CallReport:
         self.report = CallReport(
             self.usage,
             partial(_cost, self.charges),
@@ -76,6 +78,7 @@ class Tally:
             cached=self.cached,
             duration=duration,
             error=error,
+            call_id=call_id,
         )
         return self.report
 
