@@ -2,15 +2,16 @@
 
 import json
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from tramai_structured.dialects import Unfit
+from tramai_structured.gemini import for_gemini
 from tramai_structured.grammar import for_grammar
 from tramai_structured.shape import Schema, Shape
 from tramai_structured.values import decode
 from tramai_structured.vendors import for_vendor
 
-Dialect = Literal["openai", "anthropic", "grammar"]
+Dialect = Literal["openai", "anthropic", "gemini", "grammar"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,11 +59,13 @@ class StrictForm:
 
 def strict_form(schema: Schema, dialect: Dialect) -> StrictForm | None:
     """The schema in a vendor's dialect, or None if that would rule out a value that `schema` allows."""
-    if dialect not in ("openai", "anthropic", "grammar"):
-        raise ValueError(f"Unknown schema dialect {dialect!r}. Use 'openai', 'anthropic' or 'grammar'.")
+    if dialect not in get_args(Dialect):
+        raise ValueError(f"Unknown schema dialect {dialect!r}. Use one of {get_args(Dialect)}.")
     try:
         if dialect == "grammar":
             return StrictForm(for_grammar(schema), None, False, schema)
+        if dialect == "gemini":
+            return StrictForm(for_gemini(schema), None, False, schema)
         return StrictForm(*for_vendor(schema, dialect), schema)
     except Unfit:
         return None

@@ -37,7 +37,7 @@ class SchemaMode:
     `in_prompt` is for servers that may not show the schema to the model.
     """
 
-    dialect: Literal["openai", "anthropic", "grammar"]
+    dialect: Literal["openai", "anthropic", "gemini", "grammar"]
     in_prompt: bool = False
 
 
