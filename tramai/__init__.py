@@ -42,6 +42,8 @@ from tramai.resilience.prices import Price
 from tramai.resilience.retry import RetryPolicy
 from tramai.resilience.sqlite_cache import SqliteResponseCache
 from tramai.service.decorators import ai_service, operation
+from tramai.service.inputs.openai_messages import from_openai, to_openai
+from tramai.service.inputs.quoted import Quoted
 from tramai.service.options import call_options
 from tramai.tools.definition import SideEffect, ToolContext, ToolError, tool
 
@@ -76,6 +78,7 @@ __all__ = [
     "Private",
     "ProviderError",
     "ProviderRegistry",
+    "Quoted",
     "Reasoning",
     "Redactor",
     "RefusalError",
@@ -107,7 +110,9 @@ __all__ = [
     "ai_service",
     "batch",
     "call_options",
+    "from_openai",
     "operation",
+    "to_openai",
     "tool",
     "with_options",
 ]

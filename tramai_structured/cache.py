@@ -23,15 +23,15 @@ class _Key:
 
 
 def reader_for(tp: Any) -> Reader:
-    return _class_reader(tp) if isinstance(tp, type) else _form_reader(_key(tp), _Key(tp))
+    return _class_reader(tp) if isinstance(tp, type) else _form_reader(type_key(tp), _Key(tp))
 
 
-def _key(tp: Any) -> Hashable:
+def type_key(tp: Any) -> Hashable:
     """Types compare too loosely to be keys: `int | str` equals `str | int`, and 1 equals True."""
     if isinstance(tp, type):
         return tp
     if arguments := get_args(tp):
-        return (get_origin(tp), *map(_key, arguments))
+        return (get_origin(tp), *map(type_key, arguments))
     try:
         hash(tp)
     except TypeError:

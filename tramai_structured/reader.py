@@ -35,6 +35,7 @@ class Reader:
 
     def __init__(self, type: Any, namespace: Mapping[str, Any] | None = None) -> None:
         adapter, self.schema, reading_schema = adapt(type, namespace)
+        self.core_schema = adapter.core_schema
         self._validate_json = adapter.validator.validate_json
         self._shape = Shape(reading_schema)
         self._wrappers = Wrappers(self._shape, self.schema)
@@ -49,6 +50,13 @@ class Reader:
             except ValidationError as error:
                 raise invalid(error) from error
         return self._answer(text, form).value
+
+    def validate(self, text: str) -> Any:
+        """Return the value of JSON that a program wrote, or raise `ParseError`. Nothing in it is mended."""
+        try:
+            return self._validate_json(text, by_name=True)
+        except ValidationError as error:
+            raise invalid(error) from error
 
     def data(self, text: str, form: StrictForm | None = None) -> Any:
         """Return the answer that `parse` finds, as JSON data."""

@@ -3,6 +3,8 @@
 import asyncio
 import atexit
 import contextlib
+import contextvars
+import inspect
 import queue
 import threading
 import weakref
@@ -12,7 +14,7 @@ from typing import Any, Generic, TypeVar
 
 from tramai.concurrency.forks import STATE_LOCK, Origin
 from tramai.concurrency.loops import new_loop, serving
-from tramai.concurrency.threads import Errand, in_thread
+from tramai.concurrency.threads import Errand, in_thread, resolved
 from tramai.core.errors import ConfigurationError
 
 T = TypeVar("T")
@@ -103,6 +105,14 @@ class Caller:
                 return errand.result()
             # The thread was interrupted and has left, but calls that share this work still need it.
         return await in_thread(function, *args)
+
+    async def call_plugin(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call a user's async function, or `run` a plain one with this task's context variables."""
+        if inspect.iscoroutinefunction(function):
+            return await function(*args, **kwargs)
+        return await resolved(
+            await self.run(contextvars.copy_context().run, partial(function, *args, **kwargs))
+        )
 
 
 class _Handover(Generic[T]):

@@ -1,21 +1,28 @@
 """An operation with its settings resolved against an engine."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from tramai.core.checks import mistakes
 from tramai.core.errors import ConfigurationError
+from tramai.core.messages import Message
+from tramai.engine.examples import example_messages
 from tramai.engine.output import Output
 from tramai.engine.routes.route import Route
 from tramai.engine.runtime import Runtime
 from tramai.service.definition import Operation
+from tramai.service.generics import filled
 from tramai.service.options import Options
 from tramai.service.settings import SETTING_CHECKS, Settings
 from tramai.tools.definition import Tool
+from tramai_structured.cache import type_key
 
 NEEDS_MEMORY = (
     "A conversation needs a memory. Pass one to the engine, as in memory=MessageWindowChatMemory()."
 )
+_MOST_CHOSEN_TYPES = 256  # that an operation remembers the schemas of
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,26 +33,54 @@ class Binding:
     routes: tuple[Route, ...]
     tools: tuple[Tool | str, ...]
     timeout_counts: bool = True  # against the breaker
+    examples: tuple[Message, ...] = ()
+    chosen: dict[Hashable, "Binding"] = field(default_factory=dict)  # by the type that a call chose
 
 
 def bind(runtime: Runtime, operation: Operation, problems: list[str]) -> Binding | None:
     settings = operation.settings
     routes = _routes(runtime, operation, settings, problems)
     tools = runtime.toolbox.check(settings.tools, operation.local_names, problems)
-    if operation.conversation and runtime.memory is None:
-        problems.append(f"{operation.conversation!r} is a ConversationId. {NEEDS_MEMORY}")
+    if operation.roles.conversation and runtime.memory is None:
+        problems.append(f"{operation.roles.conversation!r} is a ConversationId. {NEEDS_MEMORY}")
     for applies, what in (
         (operation.returns.stream, "A stream"),
         (settings.tools, "An operation with tools"),
-        (operation.conversation, "An operation with a ConversationId"),
+        (operation.roles.conversation, "An operation with a ConversationId"),
     ):
         if settings.cacheable and applies:
             problems.append(f"{what} cannot be cacheable. Set cacheable=False on it.")
+    # Until a call chooses the type, any value stands in for it.
+    returned = filled(operation.returns.type, dict.fromkeys(operation.roles.types, Any))
     try:
-        return Binding(operation, Output(operation, runtime.structured_output), settings, routes, tools)
+        output = Output(operation, runtime.structured_output, returned)
     except ConfigurationError as error:
         problems.append(str(error))
         return None
+    examples = example_messages(operation, output, operation.examples, problems)
+    return Binding(operation, output, settings, routes, tools, examples=examples)
+
+
+def with_chosen_types(runtime: Runtime, binding: Binding, arguments: Mapping[str, Any]) -> Binding:
+    """`binding` with the answer's type that a call's `type[T]` arguments choose."""
+    operation, problems = binding.operation, list[str]()
+    types = {variable: arguments[name] for variable, name in operation.roles.types.items()}
+    types = {variable: type(None) if each is None else each for variable, each in types.items()}
+    key = tuple(map(type_key, types.values()))
+    if (known := binding.chosen.get(key)) is not None:
+        return known
+    try:
+        output = Output(operation, runtime.structured_output, filled(operation.returns.type, types))
+    except (ConfigurationError, TypeError, SyntaxError) as error:
+        problems.append(f"{' and '.join(operation.roles.types.values())} must be a type of answer. {error}")
+    else:
+        examples = example_messages(operation, output, operation.examples, problems)
+    if problems:
+        raise mistakes(f"The call of {operation.service}.{operation.name}", problems)
+    if len(binding.chosen) >= _MOST_CHOSEN_TYPES:
+        binding.chosen.clear()
+    known = binding.chosen[key] = replace(binding, output=output, examples=examples)
+    return known
 
 
 def with_overrides(runtime: Runtime, binding: Binding, options: Options) -> Binding:
@@ -60,9 +95,8 @@ def with_overrides(runtime: Runtime, binding: Binding, options: Options) -> Bind
         tools = runtime.toolbox.check(settings.tools, binding.operation.local_names, problems)
     if problems:
         raise mistakes(f"The call of {binding.operation.service}.{binding.operation.name}", problems)
-    return Binding(
-        binding.operation, binding.output, settings, routes, tools, _timeout_counts(binding, settings)
-    )
+    counts = _timeout_counts(binding, settings)
+    return replace(binding, settings=settings, routes=routes, tools=tools, timeout_counts=counts)
 
 
 def _timeout_counts(declared: Binding, settings: Settings) -> bool:

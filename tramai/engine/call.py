@@ -1,7 +1,9 @@
 """One call of a method: what was asked, and of whom."""
 
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from tramai.concurrency.loop_thread import Caller
 from tramai.core.messages import Message
@@ -12,6 +14,7 @@ from tramai.engine.events import EventQueue
 from tramai.engine.hooks.observers import Observers
 from tramai.engine.runtime import Runtime
 from tramai.engine.send.limits import Deadline, Limits, Tally
+from tramai.service.inputs.quoted import Sources
 from tramai.service.options import Options
 
 
@@ -26,6 +29,9 @@ class Call:
     conversation_id: str | None
     caller: Caller | None  # of a blocking method
     events: EventQueue | None  # of a stream
+    arguments: Mapping[str, Any]  # with the Private ones, so only tools and validators may read them
+    earlier: Sequence[Message]  # the examples and any History, before any interceptor
+    sources: Sources | None  # what the answer may quote, if it has a Quoted
     observers: Observers = field(default_factory=Observers)
     tally: Tally = field(default_factory=Tally)
     deadline: Deadline = field(default_factory=Deadline)

@@ -4,12 +4,15 @@ import asyncio
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol, TypeAlias
 
 from tramai.concurrency.bounded_threads import LONG_TEXT
 from tramai.concurrency.threads import wake
+from tramai.core.call_events import Reasoning, ToolFinished, ToolStarted
 from tramai.core.results import CallReport
 from tramai.engine.send.limits import Deadline, Wait
+from tramai.service.inputs.quoted import Sources
 from tramai_structured.strict import StrictForm
 
 READ_AHEAD = 1 << 20  # characters that a reply may be ahead of its reader
@@ -22,6 +25,7 @@ class ReplyStarted:
     """The text that follows is a new reply, which was asked for in `form`."""
 
     form: StrictForm | None
+    why_again: str  # for a reader who was given a part of a reply that came to nothing
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,11 +35,14 @@ class Items:
     values: Sequence[Any]
 
 
-Event: TypeAlias = str | ReplyStarted | Items  # a `str` is a piece of the reply's text
+# A `str` is a piece of the reply's text. The last three come only to a view that `shows_all`.
+Event: TypeAlias = str | ReplyStarted | Items | Reasoning | ToolStarted | ToolFinished
 
 
 class View(Protocol):
     """Turns events into the items that a stream yields. It runs where the stream is read."""
+
+    shows_all: bool  # reasoning and tools too, and so it can also take back what it has yielded
 
     def feed(self, event: Event) -> Sequence[Any]: ...
 
@@ -53,8 +60,10 @@ class EventQueue:
     such as running a tool or storing the turn, first waits until the reader has `caught_up`.
     """
 
-    def __init__(self, view: View, name: str, unread: set["EventQueue"]) -> None:
-        self.view, self.name = view, name
+    def __init__(self, view: View, name: str, unread: set["EventQueue"], sources: Sources | None) -> None:
+        self.view, self.name, self.shows_all = view, name, view.shows_all
+        self._feed = view.feed if sources is None else partial(sources.checking, view.feed)
+        self.why_again = ""  # set by the call, when it gives up a reply
         self._unread = unread  # the engine's streams that hold a slot while they wait for their readers
         self.waiting: deque[Event] = deque()
         self.yielded = False  # an item of any reply
@@ -72,6 +81,8 @@ class EventQueue:
         self.wake_reader()
         if isinstance(event, str):
             self._written += len(event)
+        elif isinstance(event, Reasoning):
+            self._written += len(event.text)
         return self._written >= self._breath_at or self._error is not None
 
     async def make_room(self, deadline: Deadline) -> None:
@@ -115,15 +126,15 @@ class EventQueue:
     def take(self) -> Sequence[Any]:
         """The items that the next waiting event gives, which may be none."""
         event = self.waiting.popleft()
-        if isinstance(event, str):
-            self._taken += len(event)
+        if isinstance(event, (str, Reasoning)):
+            self._taken += len(event if isinstance(event, str) else event.text)
             if self._is_full and self._written - self._taken <= READ_AHEAD and self._writer is not None:
                 self._is_full = False
                 wake(self._writer)
         elif isinstance(event, ReplyStarted):
             self.reply_yielded = False
         try:
-            items = () if self._error else self.view.feed(event)
+            items = () if self._error else self._feed(event)
         except Exception as error:  # it ends the call, so that the report and the observers have it too
             self._error, items = error, ()
         if items:

@@ -1,17 +1,20 @@
 """How an operation's answer is asked for, and read."""
 
+import contextlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from types import NoneType
 from typing import Any
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from tramai.core.errors import ConfigurationError
 from tramai.core.messages import OutputSchema
 from tramai.core.plugins import StructuredOutput
 from tramai.core.protocols.provider import SchemaMode
 from tramai.service.definition import Operation
+from tramai.service.inputs.quoted import has_quotes
 from tramai_structured import ParseError
 from tramai_structured.reader import Reader
 from tramai_structured.strict import StrictForm, strict_form
@@ -33,18 +36,23 @@ PLAIN = AnswerFormat()
 
 
 class Output:
-    def __init__(self, operation: Operation, custom: StructuredOutput | None) -> None:
-        self.type = operation.returns.type
+    """`type` is the operation's return type, with any type that a call chooses filled in."""
+
+    def __init__(self, operation: Operation, custom: StructuredOutput | None, type: Any) -> None:
+        self.type = type
+        self.quotes = False  # whether it has a Quoted
         self.custom = custom
         self._formats: dict[SchemaMode | None, AnswerFormat] = {}
         self.schema: Mapping[str, Any] | None = None
-        if self.type is str or self.type is type(None):
+        if type is str or type is NoneType:
             if operation.returns.stream == "partials":
                 raise ConfigurationError("Partial needs a structured type. For text, stream str.")
             return
         try:
-            if custom is None or operation.returns.stream:
-                self.reader = Reader(self.type, operation.local_names or None)
+            # A user's parser may take a type that ours cannot, and only streams need both.
+            with contextlib.suppress(*([TypeError] if custom and not operation.returns.stream else [])):
+                self.reader = Reader(type, operation.local_names or None)
+                self.quotes = has_quotes(self.reader.core_schema)
             self.schema = self.reader.schema if custom is None else custom.schema(self.type)
         except TypeError as error:
             raise ConfigurationError(f"The return type cannot be used. {error}") from None
@@ -65,7 +73,7 @@ class Output:
 
     def read(self, text: str, format: AnswerFormat) -> Any:
         """The value in `text`. Raises a `ValueError` that tells the model what to correct."""
-        if self.type is type(None):
+        if self.type is NoneType:
             return None
         if not text or text.isspace():
             raise ParseError("The reply was empty.")
@@ -74,3 +82,12 @@ class Output:
         if self.custom is None:
             return self.reader.parse(text, format.form)
         return self.custom.parse(format.form.restore(text) if format.form else text, self.type)
+
+    def validate(self, encoded: str) -> Any:
+        """The value of JSON that the program made. Unlike a reply, it is not mended. Raises `ValueError`."""
+        if self.schema is not None:
+            return self.reader.validate(encoded) if self.custom is None else self.read(encoded, PLAIN)
+        text = from_json(encoded)
+        if self.type is str and not (isinstance(text, str) and text.strip()):
+            raise ParseError("The answer must be text that is not empty.")
+        return text if self.type is str else None

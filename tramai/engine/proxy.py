@@ -9,7 +9,7 @@ from tramai.concurrency.loop_thread import Caller
 from tramai.core.checks import mistakes
 from tramai.core.errors import ConfigurationError
 from tramai.engine import steps
-from tramai.engine.binding import NEEDS_MEMORY, Binding, bind, with_overrides
+from tramai.engine.binding import NEEDS_MEMORY, Binding, bind, with_chosen_types, with_overrides
 from tramai.engine.call import Call
 from tramai.engine.events import EventQueue
 from tramai.engine.runtime import Runtime
@@ -17,6 +17,8 @@ from tramai.engine.streams.blocking import BlockingStream
 from tramai.engine.streams.stream import Stream
 from tramai.engine.streams.views import VIEWS
 from tramai.service.definition import read_service
+from tramai.service.inputs.history import checked_history
+from tramai.service.inputs.quoted import Sources, texts_in
 from tramai.service.options import CURRENT, NO_OPTIONS, OptionKeywords, Options
 
 T = TypeVar("T")
@@ -63,14 +65,24 @@ class _Method:
 
     def begin(self, proxy: _Proxy, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         runtime, binding = self._runtime, self._binding
-        operation = binding.operation
+        operation, roles = binding.operation, binding.operation.roles
         runtime.check_open()
         arguments = self._bind(proxy, args, kwargs)
         options = CURRENT.get().under(proxy._tramai_options)
-        conversation = arguments[operation.conversation] if operation.conversation else None
+        conversation = arguments[roles.conversation] if roles.conversation else None
+        if roles.types:
+            binding = with_chosen_types(runtime, binding, arguments)
         if options.values:
             binding = with_overrides(runtime, binding, options)
             conversation = options.values.get("conversation_id") if conversation is None else conversation
+        earlier = binding.examples
+        if roles.history:
+            earlier += tuple(checked_history(roles.history, arguments[roles.history]))
+            if conversation is not None:
+                raise ConfigurationError(
+                    f"{operation.service}.{operation.name} takes a History, so it cannot also have the "
+                    "option conversation_id. Call it with conversation_id=None."
+                )
         if conversation is not None:
             if not isinstance(conversation, str):
                 raise ConfigurationError(
@@ -80,10 +92,15 @@ class _Method:
                 raise ConfigurationError(NEEDS_MEMORY)
         prompt = operation.prompt.messages(arguments, options.values.get("instructions"))
         caller, events = Caller() if operation.returns.blocking else None, None
+        sources = None
+        if binding.output.quotes:
+            sources = Sources(texts_in([arguments[name] for name in roles.sent]))
         if kind := operation.returns.stream:
             name = f"{operation.service}.{operation.name}"
-            events = EventQueue(VIEWS[kind](binding.output), name, runtime.unread_streams)
-        return Call(runtime, binding, options, prompt, conversation, caller, events)
+            events = EventQueue(VIEWS[kind](binding.output), name, runtime.unread_streams, sources)
+        return Call(
+            runtime, binding, options, prompt, conversation, caller, events, arguments, earlier, sources
+        )
 
     def _bind(self, proxy: _Proxy, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         try:

@@ -9,11 +9,10 @@ from tramai.core.errors import DeadlineExceededError, TramaiError
 from tramai.core.results import CallReport, Result
 from tramai.engine.call import Call
 from tramai.engine.hooks.log_lines import log_call
-from tramai.engine.send.limits import INTERCEPTORS
 from tramai.engine.turn import conversation
 from tramai.engine.turn.caching import cached_answer
 from tramai.engine.turn.loop import advance
-from tramai.engine.turn.state import Turn
+from tramai.engine.turn.opening import open_turn
 
 
 async def run(call: Call) -> Any:
@@ -27,18 +26,16 @@ async def run(call: Call) -> Any:
         with timeout:
             if observers := runtime.observers + call.options.observers:
                 await call.observers.start(observers, call.context, runtime.hooks, seconds)
-            messages = call.prompt
-            if runtime.interceptors.all:
-                call.deadline.waits_for(INTERCEPTORS)
-                messages = await runtime.interceptors.request(call.context, messages)
+            turn = await open_turn(call)
             if call.conversation_id is not None:
-                turn = await conversation.begin_turn(call, messages)
+                await conversation.recall(call, turn)
                 value = (await advance(call, turn)).value
                 await conversation.store_turn(call, turn)
             elif settings.cacheable and call.events is None and not settings.tools:
-                value = await cached_answer(call, messages)
+                value = await cached_answer(call, turn)
             else:
-                value = (await advance(call, Turn(list(messages)))).value
+                value = (await advance(call, turn)).value
+            call.tally.messages = turn.kept
     except BaseException as error:
         if timeout.expired and isinstance(error, TimeoutError):
             raise await _fail(call, started, _too_late(call, seconds)) from None

@@ -2,10 +2,11 @@
 
 import contextlib
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar, Unpack, overload
 
+from tramai.core.cases import Case
 from tramai.core.hints import local_names
 from tramai.service.settings import SettingKeywords
 
@@ -24,6 +25,8 @@ class ServiceNote:
 class OperationNote:
     prompt: str | None
     settings: Mapping[str, Any]
+    examples: Any
+    validate: Any
 
 
 # `typing` takes any attribute of a Protocol for a member that implementations must have, unless its
@@ -61,16 +64,28 @@ def ai_service(system: Any = None, **settings: Any) -> Any:
 def operation(method: Method, /) -> Method: ...
 @overload
 def operation(
-    prompt: str | None = None, **settings: Unpack[SettingKeywords]
+    prompt: str | None = None,
+    *,
+    examples: Sequence[Case] = (),
+    validate: Callable[..., Any] | Sequence[Callable[..., Any]] | None = None,
+    **settings: Unpack[SettingKeywords],
 ) -> Callable[[Method], Method]: ...
-def operation(prompt: Any = None, **settings: Any) -> Any:
-    """Mark a method as a model call. `prompt` is a template; without one, the docstring is the prompt."""
+def operation(prompt: Any = None, *, examples: Any = (), validate: Any = None, **settings: Any) -> Any:
+    """Mark a method as a model call. `create` reports any mistake in it.
+
+    Args:
+        prompt: A template. Without one, the docstring is the prompt.
+        examples: Cases that are sent before the prompt, as earlier turns.
+        validate: A function, or a list of them, plain or async. Each gets the value and then, by name, the
+            method's parameters that it declares. `False`, a `Reject` or a `ValueError` leads to a repair.
+        **settings: Settings for this method, in place of the service's.
+    """
     if inspect.isfunction(prompt):
         return operation()(prompt)
 
     def mark(method: Any) -> Any:
         with contextlib.suppress(AttributeError):  # a property, which `create` reports
-            method._tramai_operation = OperationNote(prompt, settings)
+            method._tramai_operation = OperationNote(prompt, settings, examples, validate)
         return method
 
     return mark

@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, get_origin
 
+from tramai.core.cases import Case
 from tramai.core.checks import sift, suggest
 from tramai.core.errors import ConfigurationError
 from tramai.core.hints import local_names, type_hints
-from tramai.core.protocols.memory import is_conversation_id
 from tramai.service.decorators import OperationNote, ServiceNote, operation_note, service_note
 from tramai.service.generics import filled, type_arguments
+from tramai.service.inputs.roles import Roles, read_roles, type_choosers
+from tramai.service.inputs.validators import Validator, read_validators
 from tramai.service.prompt import Prompt
 from tramai.service.returns import Returns, read_returns
 from tramai.service.settings import SETTING_CHECKS, Settings
@@ -24,12 +26,14 @@ class Operation:
     description: str
     function: Callable[..., Any]
     signature: inspect.Signature  # with `self`, and with annotations resolved
-    conversation: str | None  # the parameter that is a ConversationId
+    roles: Roles
     prompt: Prompt
     returns: Returns
     settings: Settings
     declared: frozenset[str]  # the settings that it or its service names
     local_names: Mapping[str, Any]
+    examples: tuple[Case, ...]
+    validators: tuple[Validator, ...]
 
 
 def read_service(declared: Any, problems: list[str]) -> list[Operation]:
@@ -96,12 +100,10 @@ def _operation(
 ) -> Operation:
     settings, wrong = sift(note.settings, SETTING_CHECKS)
     problems += wrong
-    signature, returns = _signature(function, names, types, problems)
+    signature, returns, choosers = _signature(function, names, types, problems)
     parameters = list(signature.parameters.values())[1:]
-    conversations = [each.name for each in parameters if is_conversation_id(each.annotation)]
-    if len(conversations) > 1:
-        problems.append(f"{' and '.join(conversations)} are both a ConversationId. Keep one.")
-    sent = [each.name for each in parameters if each.name not in conversations]
+    roles = read_roles(parameters, choosers, problems)
+    sent = roles.sent
 
     source = inspect.cleandoc(function.__doc__ or "") if note.prompt is None else note.prompt
     if not source and not sent:
@@ -109,12 +111,8 @@ def _operation(
     user = _template(source, problems)
     for kind, template in (("prompt", user), ("system prompt", system)):
         for unknown in sorted(template.names - set(sent)) if template else ():
-            problems.append(
-                f"The {kind} uses {unknown!r}, a ConversationId, which is never sent. Add another parameter."
-                if unknown in conversations
-                else f"The {kind} uses {unknown!r}, which is not a parameter. {suggest(unknown, sent)}"
-            )
-    conversation = conversations[0] if conversations else None
+            why = roles.why_not_sent(unknown) or f"which is not a parameter. {suggest(unknown, sent)}"
+            problems.append(f"The {kind} uses {unknown!r}, {why}")
     given = {**service_settings, **settings}
     prompt = Prompt(system, user, sent)
     return Operation(
@@ -123,18 +121,28 @@ def _operation(
         source,
         function,
         signature,
-        conversation,
+        roles,
         prompt,
         returns,
         Settings(**given),
         frozenset(given),
         names,
+        _examples(note.examples, problems),
+        read_validators(note.validate, [each.name for each in parameters], problems),
     )
+
+
+def _examples(given: object, problems: list[str]) -> tuple[Case, ...]:
+    if isinstance(given, list | tuple) and all(isinstance(each, Case) for each in given):
+        return tuple(given)
+    problems.append('examples must be a list of Case, as in [Case({"text": "..."}, answer)].')
+    return ()
 
 
 def _signature(
     function: Callable[..., Any], names: Mapping[str, Any], types: Mapping[Any, Any], problems: list[str]
-) -> tuple[inspect.Signature, Returns]:
+) -> tuple[inspect.Signature, Returns, dict[Any, str]]:
+    """The signature, what it returns, and the parameters that fill type variables left in that."""
     signature = inspect.signature(function)
     if next(iter(signature.parameters), None) != "self":
         problems.append("Its first parameter must be `self`.")
@@ -144,13 +152,24 @@ def _signature(
         signature = signature.replace(parameters=parameters)
         if "return" not in hints:
             raise ConfigurationError("It has no return type. Add one, such as `-> str`.")
-        returned = filled(hints["return"], types)
+        choosers = {
+            variable: name for variable, name in type_choosers(hints).items() if variable not in types
+        }
+        unfilled = {variable: variable for variable in choosers}
+        returned = filled(hints["return"], {**types, **unfilled})
+        choosers = {
+            v: name for v, name in choosers.items() if filled(returned, unfilled | {v: Any}) != returned
+        }
         is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
         returns = read_returns(returned, is_async=is_async)
     except ConfigurationError as error:
         problems.append(str(error))
-        return signature, Returns(str, blocking=True)
-    return signature.replace(return_annotation=None if returned is type(None) else returned), returns
+        return signature, Returns(str, blocking=True), {}
+    return (
+        signature.replace(return_annotation=None if returned is type(None) else returned),
+        returns,
+        choosers,
+    )
 
 
 def _template(source: object, problems: list[str]) -> Template:

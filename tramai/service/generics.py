@@ -27,6 +27,7 @@ def filled(hint: Any, types: Mapping[Any, Any]) -> Any:
         if hint not in types:
             raise ConfigurationError(
                 f"Its return type leaves {hint.__name__} open, so no reply could be checked. Name a type, "
+                f"add a parameter of type type[{hint.__name__}], "
                 "or give a generic service its own, as in engine.create(Extractor[Invoice])."
             )
         return types[hint]

@@ -14,19 +14,24 @@ class Prompt:
         self._user = user
         self._parameters = parameters
         self._used = user.names | (system.names if system else frozenset())
+        self.user_names = [name for name in parameters if name in user.names or name not in self._used]
 
     def messages(self, arguments: Mapping[str, Any], instructions: str | None) -> list[Message]:
-        opening = self._user.render(arguments)
-        parts = [opening] if opening else []
-        attachments: tuple[Attachment, ...] = ()
-        for name in self._parameters:
-            value = arguments[name]
-            if type(value) is not str and (found := attachments_in(value)):
-                attachments += found
-            elif name not in self._used:
-                parts.append(f"{name}:\n{as_text(value)}")
-        user = Message("user", "\n\n".join(parts), attachments=attachments)
+        user = self.user_message(arguments)
         system = self._system.render(arguments) if self._system else ""
         if instructions:
             system = f"{system}\n\n{instructions}" if system else instructions
         return [Message("system", system), user] if system else [user]
+
+    def user_message(self, arguments: Mapping[str, Any]) -> Message:
+        """`arguments` needs only those of `user_names`."""
+        opening = self._user.render(arguments)
+        parts = [opening] if opening else []
+        attachments: tuple[Attachment, ...] = ()
+        for name in self._parameters:
+            value = arguments.get(name)
+            if type(value) is not str and (found := attachments_in(value)):
+                attachments += found
+            elif name not in self._used:
+                parts.append(f"{name}:\n{as_text(value)}")
+        return Message("user", "\n\n".join(parts), attachments=attachments)

@@ -4,10 +4,11 @@ from collections import abc
 from dataclasses import dataclass
 from typing import Any, Literal, get_args, get_origin
 
+from tramai.core.call_events import CallEvent, CallFinished
 from tramai.core.errors import ConfigurationError
 from tramai.core.results import Partial, Result, StreamChunk
 
-StreamKind = Literal["text", "chunks", "items", "partials"]
+StreamKind = Literal["text", "chunks", "items", "partials", "events"]
 
 _BLOCKING_STREAMS = (abc.Iterator, abc.Generator)
 
@@ -33,9 +34,22 @@ def read_returns(annotation: Any, *, is_async: bool) -> Returns:
     piece, blocking = _inner(annotation), origin in _BLOCKING_STREAMS
     if piece is str or piece == StreamChunk:
         return Returns(str, blocking, stream="text" if piece is str else "chunks")
-    if (get_origin(piece) or piece) is Partial:
+    if (finished := _finished(piece)) is not None:
+        if set(map(_kind, get_args(piece))) != set(map(_kind, get_args(CallEvent))):
+            raise ConfigurationError("A stream of events yields every kind. Declare it as CallEvent[T].")
+        return Returns(_whole(_inner(finished)), blocking, stream="events")
+    if _kind(piece) is Partial:
         return Returns(_whole(_inner(piece)), blocking, stream="partials")
     return Returns(list[_whole(piece)], blocking, stream="items")  # type: ignore[misc]
+
+
+def _kind(annotation: Any) -> Any:
+    return get_origin(annotation) or annotation
+
+
+def _finished(annotation: Any) -> Any:
+    """The `CallFinished[T]` in a union such as `CallEvent[T]`, or `None`."""
+    return next((each for each in (annotation, *get_args(annotation)) if _kind(each) is CallFinished), None)
 
 
 def _is_stream(origin: Any) -> bool:
@@ -52,9 +66,11 @@ def _inner(annotation: Any) -> Any:
 
 def _whole(annotation: Any) -> Any:
     origin = get_origin(annotation) or annotation
-    if origin in (Result, Partial, abc.Iterable) or _is_stream(origin) or annotation == StreamChunk:
+    is_piece = annotation == StreamChunk or _finished(annotation) is not None
+    if origin in (Result, Partial, abc.Iterable) or _is_stream(origin) or is_piece:
         raise ConfigurationError(
             f"{annotation} cannot be returned in this place. Use T, Result[T], or an AsyncIterator or "
-            "Iterator of str, StreamChunk, an item type or Partial[T]. A stream has its own .report."
+            "Iterator of str, StreamChunk, an item type, Partial[T] or CallEvent[T]. "
+            "A stream has its own .report."
         )
     return annotation

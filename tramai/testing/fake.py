@@ -3,13 +3,14 @@
 import asyncio
 import re
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from pydantic_core import to_json
 
 from tramai.concurrency.threads import resolved
+from tramai.core.call_events import Reasoning
 from tramai.core.errors import ConfigurationError
 from tramai.core.messages import Message, ModelRequest, ModelResponse, ToolCall
 from tramai.core.tokens import message_tokens, request_tokens
@@ -39,17 +40,18 @@ class FakeProvider:
     async def complete(self, request: ModelRequest, /) -> ModelResponse:
         reply = await _arrived(await self._next(request))
         if isinstance(reply, Streamed):
-            return _counted(request, "".join([await _arrived(piece) for piece in reply.pieces]))
+            return _joined(request, [await _arrived(piece) for piece in reply.pieces])
         return _response(request, reply)
 
-    async def stream(self, request: ModelRequest, /) -> AsyncIterator[str | ModelResponse]:
+    async def stream(self, request: ModelRequest, /) -> AsyncIterator[str | Reasoning | ModelResponse]:
         reply = await _arrived(await self._next(request))
         if isinstance(reply, Streamed):
             given = []
             for piece in reply.pieces:
-                given.append(await _arrived(piece))
-                yield given[-1]
-            yield _counted(request, "".join(given))
+                given.append(part := await _arrived(piece))
+                if isinstance(part, str) or (isinstance(part, Reasoning) and request.show_reasoning):
+                    yield part
+            yield _joined(request, given)
             return
         response = _response(request, reply)
         for word in re.findall(r"\S+\s*|\s+", response.content):
@@ -82,9 +84,14 @@ def _response(request: ModelRequest, reply: Any) -> ModelResponse:
         return reply
     calls = reply if isinstance(reply, list | tuple) else [reply]
     if calls and all(isinstance(each, ToolCall) for each in calls):
-        # A model sees the tool "files.read" as "files_read".
-        return _counted(request, "", *(replace(each, name=each.name.replace(".", "_")) for each in calls))
+        return _joined(request, calls)
     return _counted(request, strip_think(reply) if isinstance(reply, str) else to_json(reply).decode())
+
+
+def _joined(request: ModelRequest, pieces: Sequence[Any]) -> ModelResponse:
+    # A model sees the tool "files.read" as "files_read".
+    calls = [replace(each, name=each.name.replace(".", "_")) for each in pieces if isinstance(each, ToolCall)]
+    return _counted(request, "".join(each for each in pieces if isinstance(each, str)), *calls)
 
 
 def _counted(request: ModelRequest, text: str, *calls: ToolCall) -> ModelResponse:

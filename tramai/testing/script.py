@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from tramai.core.call_events import Reasoning
 from tramai.core.errors import ConfigurationError
 from tramai.core.messages import ToolCall
 
@@ -28,13 +29,17 @@ def tool_call(name: str, /, **arguments: Any) -> ToolCall:
 
 
 def streamed(*pieces: object) -> object:
-    """A reply in exactly these pieces of text. A piece may be `delayed`, and an exception breaks it off."""
+    """A reply in exactly these pieces of text. A piece may be `delayed`, and an exception breaks it off.
+
+    A piece may also be `Reasoning("...")`, which only a stream of events is shown, or a `tool_call`.
+    """
     for piece in pieces:
         while isinstance(piece, Delayed):
             piece = piece.reply
-        if not isinstance(piece, str) and not is_exception(piece):
+        if not isinstance(piece, str | Reasoning | ToolCall) and not is_exception(piece):
             raise ConfigurationError(
-                f"Each argument of streamed is text, an exception or delayed(...), not {piece!r}."
+                f"Each argument of streamed is text, Reasoning, a tool_call, an exception or delayed(...), "
+                f"not {piece!r}."
             )
     return Streamed(pieces)
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-from tramai.core.messages import FinishReason, ToolCall
+from tramai.core.messages import Citation, FinishReason, Message, ToolCall
 from tramai.core.protocols.allowance import BaseAllowance
-from tramai.core.results import CallReport
+from tramai.core.results import CallReport, attach_turn
 from tramai.core.usage import NO_USAGE, Usage, total_cost
 from tramai.engine.hooks.observers import Observers
 from tramai.resilience.budget import TokenBudget
@@ -52,6 +52,10 @@ class Tally:
     tool_calls: tuple[ToolCall, ...] = ()
     finish_reason: FinishReason | None = None
     cached: bool = False
+    request_id: str | None = None
+    model: str | None = None
+    messages: Sequence[Message] = ()
+    citations: Sequence[Citation] = ()
     report: CallReport | None = None  # once the call has ended
 
     def charge(self, tariff: Tariff, usage: Usage) -> None:
@@ -64,6 +68,7 @@ class Tally:
             self.charge(tariff, usage)
         self.attempts += other.attempts
         self.route, self.finish_reason = other.route, other.finish_reason
+        self.request_id, self.model, self.citations = other.request_id, other.model, other.citations
 
     def close(
         self, call_id: str | Callable[[], str], duration: float, error: BaseException | None
@@ -79,7 +84,10 @@ class Tally:
             duration=duration,
             error=error,
             call_id=call_id,
+            request_id=self.request_id,
+            model=self.model,
         )
+        attach_turn(self.report, self.messages, self.citations)
         return self.report
 
 

@@ -1,12 +1,13 @@
 """From a call's events to the items that each public stream type yields."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from tramai.core.call_events import CallFinished, Retracted, ToolFinished, ToolStarted
 from tramai.core.results import CallReport, Complete, Partial, Token
-from tramai.engine.events import Event, Items, ReplyStarted
+from tramai.engine.events import Event, Items, ReplyStarted, View
 from tramai.engine.output import Output
 from tramai_structured import ParseError
 from tramai_structured.strict import StrictForm
@@ -14,6 +15,8 @@ from tramai_structured.strict import StrictForm
 
 class TextView:
     """Yields text. The other views change what a piece, the start of a reply or its end gives."""
+
+    shows_all = False
 
     def __init__(self, output: Output) -> None:
         self._output = output
@@ -107,4 +110,46 @@ class PartialView(TextView):
         return [Partial(self._data, value)]
 
 
-VIEWS = {"text": TextView, "chunks": ChunkView, "items": ItemView, "partials": PartialView}
+class EventView:
+    """Yields `CallEvent`s."""
+
+    shows_all = True
+
+    def __init__(self, output: Output) -> None:
+        self._is_text = output.type is str
+        self._snapshots = None if output.schema is None else PartialView(output)
+        self._text: list[str] = []  # of the latest reply
+        self._is_open = False  # a part of a reply was yielded, and no tool has finished since
+
+    def feed(self, event: Event) -> Sequence[Any]:
+        if isinstance(event, ToolStarted | ToolFinished):
+            self._is_open &= isinstance(event, ToolStarted)
+            return (event,)
+        snapshots = self._snapshots.feed(event) if self._snapshots else ()
+        if isinstance(event, ReplyStarted):
+            was_open, self._is_open, self._text = self._is_open, False, []
+            return (Retracted(event.why_again),) if was_open else ()
+        self._is_open = True
+        if not isinstance(event, str):
+            return (event,)
+        self._text.append(event)
+        return (Token(event), *snapshots)
+
+    def finish(self, value: Any, text: str) -> Sequence[Any]:
+        return self._snapshots.finish(value, text) if self._snapshots else ()
+
+    def last(self, value: Any, report: CallReport) -> Sequence[Any]:
+        events = list(self._snapshots.last(value, report)) if self._snapshots else []
+        if self._is_text and "".join(self._text) != value:  # tokens must add up to the answer
+            events += [Retracted("The whole reply differs from its pieces.")] if self._is_open else []
+            events.append(Token(value))
+        return [*events, CallFinished(value, report)]
+
+
+VIEWS: Mapping[str, Callable[[Output], View]] = {
+    "text": TextView,
+    "chunks": ChunkView,
+    "items": ItemView,
+    "partials": PartialView,
+    "events": EventView,
+}

@@ -38,15 +38,20 @@ def _entries() -> TypeAdapter[_Entry]:
     return TypeAdapter(_Entry)
 
 
-async def cached_answer(call: Call, messages: list[Message]) -> Any:
+async def cached_answer(call: Call, turn: Turn) -> Any:
+    messages, operation = turn.messages, call.binding.operation
     key = _key(call, messages)
-    (entry, value), led = await share(call, (key, call.options.allowances), partial(_produce, key, messages))
+    # Validators may judge by a Private, and one caller's must not fail or steer another's call.
+    alone = call if operation.validators and operation.roles.private else None
+    flight = key, call.options.allowances, alone
+    (entry, value), led = await share(call, flight, partial(_produce, key, messages))
     if not led:
         try:
             value = await _read(call, entry)  # an object of its own, as callers may change theirs
         except ValueError:  # its type has the same schema, but other validators
             entry, value = await _produce(key, messages, call)
     call.tally.route, call.tally.finish_reason = entry.route, "stop"
+    turn.kept.append(Message("assistant", entry.text))
     if not call.tally.attempts:
         call.tally.cached = True
         call.observers.event("cache.hit", route=entry.route, shared=not led)
@@ -95,6 +100,8 @@ def _key(call: Call, intercepted: Sequence[Message]) -> str:
         [(_kind(each), getattr(each, "cache_key", None)) for each in runtime.interceptors.all],
         [[_described(message) for message in messages] for messages in (call.prompt, intercepted)],
     ]
+    if call.earlier:  # only then, so that other calls keep their keys
+        parts.append([(_described(message), message.is_error) for message in call.earlier])
     return hashlib.sha256(to_json(parts, fallback=repr)).hexdigest()
 
 

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import replace
-from typing import NamedTuple, get_args
+from functools import partial
+from typing import NamedTuple, cast, get_args
 
 from tramai.core import logs
+from tramai.core.call_events import Reasoning
 from tramai.core.errors import ConfigurationError, ProviderError, RefusalError, TruncatedOutputError
 from tramai.core.messages import FinishReason, Message, ModelRequest, ModelResponse, ToolSpec
 from tramai.core.protocols.provider import CountedPiece
@@ -14,6 +16,7 @@ from tramai.core.usage import Usage
 from tramai.engine.binding import Binding
 from tramai.engine.call import Call
 from tramai.engine.events import EventQueue, ReplyStarted
+from tramai.engine.examples import EXAMPLE, as_asked
 from tramai.engine.hooks.interceptors import Reply
 from tramai.engine.hooks.log_lines import log_exchange
 from tramai.engine.output import PLAIN, AnswerFormat
@@ -21,6 +24,7 @@ from tramai.engine.routes.route import Route
 from tramai.engine.send.attempt import Sent
 from tramai.engine.send.limits import INTERCEPTORS
 from tramai.engine.send.work import Attempt
+from tramai.engine.turn.reasoning import Parts, without_reasoning
 
 _FINISH_REASONS = get_args(FinishReason)
 _MAX_REFUSAL = 500  # characters of it that the error quotes
@@ -45,16 +49,11 @@ def build_request(
     binding: Binding, route: Route, messages: Sequence[Message], tools: Sequence[ToolSpec]
 ) -> tuple[ModelRequest, AnswerFormat]:
     host, settings, format = route.host, binding.settings, PLAIN
-    sent = [
-        message
-        if message.provider_data is None or message.route == route.name
-        else replace(message, provider_data=None)
-        for message in messages
-    ]
     if binding.output.schema is not None:
         format = binding.output.format(
             host.schema_mode(route.model, bool(tools)) if host.schema_mode else None
         )
+    sent = [each if each.provider_data is None else _for_route(each, route, format) for each in messages]
     if instruction := format.instruction:
         # Some servers refuse a second system message.
         if sent and sent[0].role == "system":
@@ -68,8 +67,19 @@ def build_request(
         tools=tools,
         output_schema=format.schema,
         extra_body=settings.extra_body.get(host.name) if settings.extra_body else None,
+        show_reasoning=binding.operation.returns.stream == "events",
     )
     return request, format
+
+
+def _for_route(message: Message, route: Route, format: AnswerFormat) -> Message:
+    if message.route == route.name:
+        return message
+    return (
+        as_asked(message, format)
+        if message.provider_data == EXAMPLE
+        else replace(message, provider_data=None)
+    )
 
 
 async def accept(call: Call, sent: Sent[ChatReply]) -> Message:
@@ -78,7 +88,14 @@ async def accept(call: Call, sent: Sent[ChatReply]) -> Message:
     if call.events is None and call.runtime.interceptors.all:  # a stream has passed them piece by piece
         call.deadline.waits_for(INTERCEPTORS)
         response = await call.runtime.interceptors.response(call.context, response)
-    call.tally.finish_reason = response.finish_reason
+    tally = call.tally
+    tally.finish_reason, tally.request_id, tally.model = (
+        response.finish_reason,
+        response.request_id,
+        response.model,
+    )
+    if response.citations:
+        tally.citations = list(dict.fromkeys([*tally.citations, *response.citations]))
     if call.observers.lanes:
         # A vendor's own data can repeat the text as it was before the interceptors.
         call.observers.tell("on_provider_response", replace(response, route=name, provider_data=None))
@@ -135,7 +152,8 @@ class _Exchange:
         if (events := self._call.events) is None or not self._has_started:
             return True
         await events.caught_up(self._call.deadline)
-        return not events.reply_yielded
+        events.why_again = "The reply broke off."  # a server's own words have passed no interceptor
+        return events.shows_all or not events.reply_yielded
 
     async def run(self, attempt: Attempt) -> ChatReply:
         request = self._request
@@ -152,28 +170,46 @@ class _Exchange:
         return ChatReply(request, self._checked(attempt, response), self._format)
 
     async def _stream(self, attempt: Attempt, events: EventQueue) -> ModelResponse:
-        call, reply = self._call, self._read(attempt)
+        call, parts = self._call, self._read(attempt)
+        reply = (
+            without_reasoning(call, parts, partial(self._show, events))
+            if events.shows_all
+            else cast(Reply, parts)
+        )
         if call.runtime.interceptors.all:
             reply = call.runtime.interceptors.stream(call.context, reply)
         async with aclosing(reply):
             async for part in reply:
                 if not self._has_started:
-                    self._has_started = True
-                    events.put(ReplyStarted(self._format.form))
+                    self._start(events)
                 if not isinstance(part, str):
                     response = part
                 elif part and events.put(part):
                     await events.make_room(call.deadline)
         return response
 
-    async def _read(self, attempt: Attempt) -> Reply:
+    def _start(self, events: EventQueue) -> None:
+        self._has_started = True
+        events.put(ReplyStarted(self._format.form, events.why_again))
+
+    async def _show(self, events: EventQueue, reasoning: Reasoning) -> None:
+        if not self._has_started:
+            self._start(events)
+        if events.put(reasoning):
+            await events.make_room(self._call.deadline)
+
+    async def _read(self, attempt: Attempt) -> Parts:
         """The provider's pieces, then its response. Time spent on a piece is not the server's silence."""
         source, timeout = attempt.route.host.provider.stream(self._request), attempt.timeout
         try:
             async for part in source:
                 if type(part) is CountedPiece:
                     self._counted, part = part.usage, str(part)
-                if not isinstance(part, str):
+                if type(part) is Reasoning:
+                    if part.text and self._request.show_reasoning:
+                        timeout.pause()
+                        yield part
+                elif not isinstance(part, str):
                     self._checked(attempt, part)
                 elif part:
                     timeout.pause()

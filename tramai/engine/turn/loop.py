@@ -2,31 +2,27 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
 
 from tramai.core.errors import StructuredOutputError, ToolLoopError
 from tramai.core.messages import Message, ToolSpec
 from tramai.core.usage import NO_USAGE
 from tramai.engine.call import Call
-from tramai.engine.output import AnswerFormat
 from tramai.engine.send.fallback import send
 from tramai.engine.send.limits import Wait
-from tramai.engine.turn.answer import read_answer
+from tramai.engine.turn.answer import Answer, read_answer
 from tramai.engine.turn.chat import Chat, accept
 from tramai.engine.turn.state import Turn
 from tramai.engine.turn.tool_round import Round
+from tramai.service.inputs.validators import Refused
 from tramai.tools.definition import Tool
 from tramai.tools.names import by_wire_name
 
-_CORRECTION = "Your reply could not be used:\n{}\nAnswer again in full, with this corrected."
+_BEFORE_REASON, _AFTER_REASON = (
+    "Your reply could not be used:\n",
+    "\nAnswer again in full, with this corrected.",
+)
 _TOOL_LIST = Wait("an MCP server to list its tools")
 _NO_TOOLS: Mapping[str, Tool] = {}
-
-
-class Answer(NamedTuple):
-    value: Any
-    text: str
-    format: AnswerFormat
 
 
 async def advance(call: Call, turn: Turn) -> Answer:
@@ -46,15 +42,10 @@ async def advance(call: Call, turn: Turn) -> Answer:
         try:
             value = await read_answer(call, reply.content, sent.reply.format)
         except ValueError as error:
-            correction = _correction(call, turn, reply, error)
+            await _ask_for_repair(call, turn, reply, error)
         else:
             turn.add(reply)
             return Answer(value, reply.content, sent.reply.format)
-        corrections = await call.runtime.interceptors.request(call.context, [correction])
-        if reply.content.strip():  # vendors refuse an empty assistant message
-            turn.messages.append(reply)
-        turn.messages += corrections
-        turn.repairs += 1
 
 
 async def _tools(call: Call) -> tuple[Mapping[str, Tool], Sequence[ToolSpec]]:
@@ -74,12 +65,29 @@ def _open_round(turn: Turn, reply: Message, most_rounds: int) -> None:
     turn.open_reply = _with_new_ids(reply, turn.messages)
 
 
-def _correction(call: Call, turn: Turn, reply: Message, error: ValueError) -> Message:
-    """What to tell the model of its invalid reply. Raises if it may not be asked again."""
-    call.observers.tell("on_structured_parse_failure", reply.content, str(error))
-    if turn.repairs >= call.binding.settings.max_repairs or (call.events is not None and call.events.yielded):
-        raise StructuredOutputError(reply.content, turn.repairs + 1, reason=str(error)) from error
-    return Message("user", _CORRECTION.format(error))
+async def _ask_for_repair(call: Call, turn: Turn, reply: Message, error: ValueError) -> None:
+    """Add an invalid reply to the turn, with what is wrong with it. Raises if it may not be asked again."""
+    events, interceptors, reason = call.events, call.runtime.interceptors, str(error)
+    correction = [Message("user", _BEFORE_REASON + reason + _AFTER_REASON)]
+    # A validator has the arguments as they were given, so its reason may hold what an interceptor hides.
+    is_unseen = isinstance(error, Refused) and bool(interceptors.all)
+    if is_unseen:
+        correction = await interceptors.request(call.context, correction)
+        reason = "\n".join(each.content for each in correction)
+        reason = reason.removeprefix(_BEFORE_REASON).removesuffix(_AFTER_REASON)
+        error.args = (reason,)
+    call.observers.tell("on_structured_parse_failure", reply.content, reason)
+    is_final = events is not None and events.yielded and not events.shows_all
+    if is_final or turn.repairs >= call.binding.settings.max_repairs:
+        raise StructuredOutputError(reply.content, turn.repairs + 1, reason=reason) from error
+    if events is not None:
+        events.why_again = reason
+    if not is_unseen:
+        correction = await interceptors.request(call.context, correction)
+    if reply.content.strip():  # vendors refuse an empty assistant message
+        turn.messages.append(reply)
+    turn.messages += correction
+    turn.repairs += 1
 
 
 def _with_new_ids(reply: Message, earlier: list[Message]) -> Message:

@@ -29,6 +29,7 @@ class Turn:
     rounds: int = 0
     repairs: int = 0
     usage: Usage = NO_USAGE
+    quotable: list[str] = field(default_factory=list)  # the arguments' text, if the answer has a Quoted
 
     def add(self, *messages: Message) -> None:
         self.messages += messages

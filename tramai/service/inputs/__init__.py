@@ -1,0 +1,1 @@
+"""What goes into a call beside its prompt: earlier messages, private values, types and checks."""

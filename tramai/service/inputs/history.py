@@ -1,0 +1,45 @@
+"""Checks the earlier messages that a caller brings. They come from outside, so nothing in them is trusted."""
+
+from collections.abc import Sequence
+
+from tramai.core.errors import ConfigurationError
+from tramai.core.messages import Message, neutral
+
+
+def checked_history(name: str, history: object) -> list[Message]:
+    """The messages of the History parameter `name`, as a model may be sent them."""
+    if history is None:
+        return []
+    if not isinstance(history, Sequence) or isinstance(history, str | bytes):
+        raise ConfigurationError(f"{name} must be a list of Message, not a {type(history).__name__}.")
+    unanswered: list[str] = []
+    asked_at = 0
+    for position, message in enumerate(history):
+        if problem := _problem(message, unanswered):
+            raise ConfigurationError(f"{name}[{position}] {problem}")
+        if message.role == "tool":
+            unanswered.remove(message.tool_call_id)
+        elif unanswered:
+            break
+        else:
+            unanswered, asked_at = [each.id for each in message.tool_calls], position
+    if unanswered:
+        raise ConfigurationError(
+            f"{name}[{asked_at}] has a tool call with no result. Put a tool message for each of its calls "
+            "right after it, or leave the call out. Calls in a History are never run."
+        )
+    return [neutral(message) for message in history]
+
+
+def _problem(message: object, unanswered: Sequence[str]) -> str | None:
+    if not isinstance(message, Message):
+        return f"is a {type(message).__name__}, not a Message. Convert dictionaries with from_openai()."
+    if message.role == "system":
+        return "is a system message. Leave it out: the system prompt is the service's own."
+    if message.role not in ("user", "assistant", "tool") or not isinstance(message.content, str):
+        return 'must have the role "user", "assistant" or "tool", and text as its content.'
+    if message.tool_calls and message.role != "assistant":
+        return "has tool calls, which only an assistant's message may have."
+    if message.role == "tool" and message.tool_call_id not in unanswered:
+        return "is a tool result with no call. Put it right after the message that has its call, once."
+    return None
