@@ -194,7 +194,9 @@ async def test_a_full_disk_stops_the_run_and_it_can_be_resumed(open_runner):
     runner, ran = open_runner(), []
 
     async def limit(pages=1):
-        await runner._runs._writer.do(lambda db: db.execute(f"PRAGMA max_page_count = {pages}").fetchall())
+        await runner._runs._writer.do(
+            RunKey(None, "r"), lambda db: db.execute(f"PRAGMA max_page_count = {pages}").fetchall()
+        )
 
     flow = sabotaged(ran, limit)
     with pytest.raises(StoreError, match=r"disk is full\. Free some space"):
@@ -233,19 +235,19 @@ async def test_nothing_is_written_after_a_failed_write(open_runner):
     lease.add(opening := Event("run.started", 1, data={"flow": "f", "fingerprint": "x"}))
     await lease.commit()
     with pytest.raises(StoreError):
-        await store._writer.do(lambda connection: connection.execute("not SQL"))
+        await store._writer.do(RunKey(None, "r"), lambda connection: connection.execute("not SQL"))
     lease.add(Event("run.completed", 2))
     with pytest.raises(StoreError):
         await lease.commit()
     await lease.release()
-    assert await store._events(RunKey(None, "r")) == [opening]
+    assert (await store._read(RunKey(None, "r"))).events == [opening]
 
 
 async def test_a_newer_journal_is_refused_untouched(open_runner, path):
     runner = open_runner()
     await runner.run(chain(same), 1, run_id="r")
-    sql(path, "UPDATE tramai_formats SET version = 2")
-    with pytest.raises(StoreError, match="newer version 2"):
+    sql(path, "UPDATE tramai_formats SET version = 3")
+    with pytest.raises(StoreError, match="newer version 3"):
         await runner.delete("r")
     runner._runs.close()
     before = path.read_bytes()

@@ -17,7 +17,7 @@ from tests.support.flows import chain
 from tests.support.random_flows import random_flow, run_to_the_end
 from tramai import TramaiError
 from tramai.flow import FlowRunner, SqliteRunStore, StageContext
-from tramai.flow.stores import sqlite_tables, sqlite_writer
+from tramai.flow.stores import tables, writer
 from tramai_memory import SqliteSessionStore
 
 PLACES = ("stage", "transaction", "commit", "event", "before save", "after save")
@@ -58,15 +58,15 @@ async def _random(folder, seed, place, count):
             os.kill(os.getpid(), signal.SIGKILL)
 
     def around(function, before, after):
-        def watched(*arguments):
+        def watched(*arguments, **keywords):
             reach(before)
-            function(*arguments)
+            function(*arguments, **keywords)
             reach(after)
 
         return watched
 
-    sqlite_tables.append = around(sqlite_tables.append, None, "transaction")
-    sqlite_writer.Writer._commit = around(sqlite_writer.Writer._commit, None, "commit")
+    tables.append = around(tables.append, None, "transaction")
+    writer.Writer._commit = around(writer.Writer._commit, None, "commit")
     sessions = SqliteSessionStore(folder / "runs.db")
     sessions.save = around(sessions.save, "before save", "after save")
     flow = random_flow(int(seed), lambda step: (note_step(folder, step), reach("stage")))

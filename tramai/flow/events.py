@@ -24,7 +24,7 @@ from typing import Any, Literal
 
 from pydantic_core import to_json
 
-VERSION = 1
+from tramai.core.pickles import set_state
 
 Recording = Literal["off", "events", "replay", "forensic"]
 RECORDINGS = ("off", "events", "replay", "forensic")
@@ -42,18 +42,39 @@ STATUS_AFTER = {
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    """`time` is in seconds since 1970. Inside a sub-flow, `stage` is a path such as "legal/check"."""
+    """One thing that happened in a run.
+
+    Attributes:
+        time: In seconds since 1970.
+        stage: Inside a sub-flow, a path such as "legal/check".
+        sequence: Its place in the journal, from 1, or `None` if it is not journalled.
+    """
 
     kind: str
     time: float
     step_id: str | None = None
     stage: str | None = None
     data: dict[str, Any] = field(default_factory=dict)
+    run_id: str | None = field(default=None, compare=False)
+    sequence: int | None = field(default=None, compare=False)
+
+    __setstate__ = set_state
 
 
 def is_recorded(event: Event, recording: str) -> bool:
     return recording != "off" and (event.kind != "step.retried" or recording in DETAILED)
 
 
+def fields_of(event: Event) -> dict[str, Any]:
+    """What is stored of an event. Its `run_id` and `sequence` follow from where it is stored."""
+    return {
+        "kind": event.kind,
+        "time": event.time,
+        "step_id": event.step_id,
+        "stage": event.stage,
+        "data": event.data,
+    }
+
+
 def encode(event: Event) -> bytes:
-    return to_json(event)
+    return to_json(fields_of(event))

@@ -1,7 +1,7 @@
 """A run's events, to read and to keep."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -9,9 +9,11 @@ from pydantic import TypeAdapter
 from pydantic_core import from_json, to_json
 
 from tramai.core.errors import StoreError
-from tramai.flow.events import VERSION, Event
+from tramai.flow.events import Event, fields_of
 from tramai.flow.replay.page import render
 from tramai.flow.schedule.history import History
+
+VERSION = 1  # of `to_json`, which has whole values however a store keeps them
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,9 @@ class Journal:
         return {event.step_id: event.data["output"] for event in finished if event.step_id}
 
     def to_json(self) -> str:
-        return to_json({"version": VERSION, "run_id": self.run_id, "events": self.events}).decode()
+        return to_json(
+            {"version": VERSION, "run_id": self.run_id, "events": list(map(fields_of, self.events))}
+        ).decode()
 
     def to_html(self) -> str:
         """The replay: one page that works offline. Save it as UTF-8."""
@@ -56,14 +60,30 @@ def _events() -> TypeAdapter[Event]:
     return TypeAdapter(Event)
 
 
+def read_event(record: Any) -> Event:
+    return _events().validate_python(record)
+
+
 def decode(run_id: str, records: Iterable[bytes]) -> list[Event]:
-    """Stored events, checked to add up to a run."""
+    """Encoded events, numbered, and checked to add up to a run."""
     try:
         events = [_events().validate_json(record) for record in records]
+    except ValueError:
+        raise damaged(run_id) from None
+    check(run_id, events)
+    return [replace(event, run_id=run_id, sequence=number) for number, event in enumerate(events, 1)]
+
+
+def check(run_id: str, events: list[Event]) -> None:
+    try:
         if History(events[:1]).status == "running" and History(events).opening.data["fingerprint"]:
-            return events
+            return
     except (ValueError, LookupError, TypeError, AttributeError):
         pass
-    raise StoreError(
+    raise damaged(run_id)
+
+
+def damaged(run_id: str) -> StoreError:
+    return StoreError(
         f"The journal of the run {run_id!r} is damaged. Restore it from a backup, or delete the run."
     )

@@ -3,7 +3,7 @@
 import os
 import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -34,6 +34,9 @@ class Database:
 
     `schema` has the statements that create the format's tables, whose names start with `tramai_`. They run
     once. With `synchronous="FULL"` a commit survives a power cut; with "NORMAL", only a crash.
+
+    `upgrades` has, for each older version that can still be read, the statements that bring it up to date.
+    The first write runs them. Inside a transaction, `stored_version` is the version that it sees.
     """
 
     def __init__(
@@ -43,6 +46,7 @@ class Database:
         format: str,
         version: int,
         schema: Sequence[str],
+        upgrades: Mapping[int, Sequence[str]] | None = None,
         synchronous: Literal["NORMAL", "FULL"] = "FULL",
         busy_timeout: float = 30.0,
     ) -> None:
@@ -51,6 +55,7 @@ class Database:
         self.path = Path(os.path.expanduser(path)).absolute()
         self._format, self._version, self._schema = format, version, schema
         self._synchronous, self._busy_timeout = synchronous, busy_timeout
+        self._upgrades, self.stored_version = upgrades or {}, version
         self._closed = False
         self._shared = ForkSafeConnection()
         weakref.finalize(self, self._shared.disconnect, wait=False)
@@ -61,9 +66,16 @@ class Database:
         """A snapshot, which no other process's writer holds up."""
         return self._transaction("BEGIN")
 
-    def write(self) -> AbstractContextManager["Connection"]:
+    @contextmanager
+    def write(self) -> Iterator["Connection"]:
         """The only writer. It commits if the block ends normally, and else leaves no trace."""
-        return self._transaction("BEGIN IMMEDIATE")
+        with self._transaction("BEGIN IMMEDIATE") as connection:
+            if self.stored_version != self._version:
+                for statement in self._upgrades[self.stored_version]:
+                    connection.execute(statement)
+                update = "UPDATE tramai_formats SET version = ? WHERE format = ?"
+                connection.execute(update, (self._version, self._format))
+            yield connection
 
     def empty_log(self, timeout: float) -> bool:
         """Drop the old text that the log keeps. False if a reader still needs it after `timeout` seconds."""
@@ -142,7 +154,8 @@ class Database:
             return False
         query = "SELECT version FROM tramai_formats WHERE format = ?"
         rows = connection.execute(query, (self._format,)).fetchall()
-        if rows and (found := rows[0][0]) != self._version:
+        self.stored_version = found = rows[0][0] if rows else self._version
+        if found != self._version and found not in self._upgrades:
             newer = isinstance(found, int) and found > self._version
             raise self._error(
                 f"it has {'the newer ' if newer else ''}version {found!r}, and this release reads version "

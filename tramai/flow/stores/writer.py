@@ -1,4 +1,4 @@
-"""The thread that writes for a `SqliteRunStore`, and keeps its leases while event loops are busy."""
+"""The thread that writes for a store in a database, and keeps its leases while event loops are busy."""
 
 import asyncio
 import contextlib
@@ -8,36 +8,38 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from tramai.concurrency.forks import STATE_LOCK, Origin
 from tramai.concurrency.threads import wake
 from tramai.core.errors import StoreError
 from tramai.flow.results import RunBusyError, RunError
-from tramai.flow.stores import sqlite_tables as tables
-from tramai.storage.sqlite import Database
-
-if TYPE_CHECKING:
-    from sqlite3 import Connection
+from tramai.flow.stores import tables
+from tramai.flow.stores.base import RunKey
+from tramai.flow.stores.tables import Database, Transaction
 
 T = TypeVar("T")
 
-_CANCEL_POLL = 0.05
 _LONGEST_HEARTBEAT = 0.5
 
 
 class Renewable(Protocol):
-    def flush(self, connection: "Connection") -> None:
+    key: RunKey
+
+    def flush(self, db: Transaction) -> None:
         """Write what is ready, and renew the lease."""
 
     def interrupt(self, cause: str | Exception) -> None: ...
+
+    def hear_of_answers(self, count: int) -> None: ...
 
 
 @dataclass(slots=True)
 class Write:
     """`waiters` are woken once `work` is committed, or has failed."""
 
-    work: Callable[["Connection"], Any]
+    key: RunKey  # the only run that it touches
+    work: Callable[[Transaction], Any]
     waiters: Sequence["asyncio.Future[None]"]
     on_error: Callable[[Exception], None] = lambda error: None
     value: Any = None
@@ -50,11 +52,10 @@ class Writer:
     def __init__(self, database: Database, lease: float) -> None:
         self.database, self.lease, self.origin = database, lease, Origin()
         self.held: dict[str, Renewable] = {}  # by owner; only writes touch it
-        self.abandoned: set[str] = set()  # owners that have stopped, and could not say so in the file
+        self.abandoned: set[str] = set()  # owners that have stopped, and could not record that
         self._heartbeat = min(lease / 5, _LONGEST_HEARTBEAT)
         self._writes: queue.SimpleQueue[Write] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
-        self._prepared: Connection | None = None
 
     def submit(self, write: Write) -> None:
         if not self.origin.is_here:
@@ -74,9 +75,9 @@ class Writer:
                 writes, self._thread = self._waiting(0), None
             self._finish(writes, StoreError(f"Cannot write the run journal: {error}. Run less at once."))
 
-    async def do(self, work: Callable[["Connection"], T]) -> T:
+    async def do(self, key: RunKey, work: Callable[[Transaction], T]) -> T:
         """Once this has begun, `work` is done even if the caller is cancelled."""
-        write = Write(work, [asyncio.get_running_loop().create_future()])
+        write = Write(key, work, [asyncio.get_running_loop().create_future()])
         self.submit(write)
         await write.waiters[0]
         if write.error is not None:
@@ -92,7 +93,7 @@ class Writer:
     def _serve(self) -> None:
         beaten = polled = time.monotonic()
         while self._is_needed():
-            writes = self._waiting(min(_CANCEL_POLL, self._heartbeat))
+            writes = self._waiting(min(self.database.poll, self._heartbeat))
             now = time.monotonic()
             beats = now - beaten >= self._heartbeat
             try:
@@ -100,8 +101,8 @@ class Writer:
                     self._commit(writes, beats)
                     self._finish(writes)
                     writes, beaten = [], now if beats else beaten
-                if now - polled >= _CANCEL_POLL:
-                    self._pass_on_cancels()
+                if self.held and now - polled >= self.database.poll:
+                    self._pass_on_news()
                     polled = now
             except Exception as error:
                 while self.held:
@@ -121,24 +122,25 @@ class Writer:
         return writes + [self._writes.get() for _ in range(self._writes.qsize())]
 
     def _commit(self, writes: list[Write], beats: bool) -> None:
-        with self.database.write() as connection:
-            if connection is not self._prepared:  # for inserts too, as one splits the first page
-                self._prepared = connection.execute("PRAGMA secure_delete = ON").connection
+        if beats:
+            writes = writes + [Write(lease.key, lease.flush, ()) for lease in self.held.values()]
+        if len(writes) > 1:  # every process locks rows in one order, so that no two wait for each other
+            writes = sorted(writes, key=lambda write: tables.digest(write.key))
+        with self.database.write() as db:
             for write in writes:
                 try:
-                    write.value = write.work(connection)
+                    write.value = write.work(db)
                 except (RunError, RunBusyError) as refusal:
                     write.error = refusal
-            if beats:
-                for lease in list(self.held.values()):
-                    lease.flush(connection)
 
-    def _pass_on_cancels(self) -> None:
-        with self.database.read() as connection:
-            requests = tables.cancel_requests(connection)
-        for owner, reason in requests:
-            if owner in self.held:
-                self.held[owner].interrupt(json.loads(reason))
+    def _pass_on_news(self) -> None:
+        with self.database.read() as db:
+            news = tables.news(db)
+        for owner, reason, answers in news:
+            if lease := self.held.get(owner):
+                lease.hear_of_answers(answers)
+                if reason is not None:
+                    lease.interrupt(json.loads(reason))
 
     def _finish(self, writes: list[Write], error: Exception | None = None) -> None:
         for write in writes:
