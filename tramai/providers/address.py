@@ -4,6 +4,7 @@ import base64
 import hashlib
 import os
 import re
+from collections.abc import Mapping
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from tramai.core.errors import ConfigurationError
@@ -12,17 +13,31 @@ from tramai.providers.catalog import ANTHROPIC, AZURE, OLLAMA, OLLAMA_PORT, Vend
 from tramai.providers.secrets import Secrets
 
 _HEADER_VALUE = re.compile(r"[!-~]+")
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_HEADER_TEXT = re.compile(r"([!-~]([ -~]*[!-~])?)?")
+_FRAMING_HEADERS = ("content-length", "transfer-encoding")
 _SECRET_PARAMETER = re.compile(r"key|token|secret|sig|pass|auth|code|credential", re.IGNORECASE)
 
 
 class Address:
     """`problem` says why no request can be sent, and `endpoint` is the URL in a form that is safe to show."""
 
-    def __init__(self, home: Vendor, base_url: str | None, api_key: str | None, *, signed_in: bool) -> None:
+    def __init__(
+        self,
+        home: Vendor,
+        base_url: str | None,
+        api_key: str | None,
+        *,
+        signed_in: bool,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
         url = _parse(home, base_url)
         self.vendor = vendor = vendor_at(url, home)
         self.problem: str | None = None
         self.headers: dict[str, str] = {}
+        self.extra_headers = _checked(headers)  # the user's, which are in `headers` too
+        own = {name.lower(): value for name, value in self.extra_headers.items()}
+        signed_in = signed_in or bool(own.keys() & {"authorization", "api-key", "x-api-key"})
         self.is_loopback = is_loopback(url.hostname or "")
 
         path = url.path.rstrip("/") or vendor.path
@@ -53,11 +68,18 @@ class Address:
             basic = base64.b64encode(f"{user}:{password}".encode()).decode()
             self.headers["authorization"] = f"Basic {basic}"
             secrets += [password or user, basic]
+        self.headers |= own
+        secrets += [
+            value.rpartition(" ")[2]
+            for name, value in own.items()
+            if _SECRET_PARAMETER.search(name) or name == "cookie"
+        ]
         # Ollama's manual has users pass "ollama" as the key.
         self.secrets = Secrets(secret for secret in secrets if secret != vendor.name)
 
     def url(self, path: str) -> str:
-        return self._base + path + self._query
+        """`path` may have a query of its own."""
+        return self._base + path + (self._query.replace("?", "&", 1) if "?" in path else self._query)
 
     def _add_key(self, key: str, source: str, *, dated_azure: bool) -> None:
         if dated_azure and not source.endswith("_TOKEN"):
@@ -75,6 +97,23 @@ class Address:
                 f"{source} cannot be sent: it must be ASCII text with no space or line break. "
                 "Copy it again, or strip it if it was read from a file."
             )
+
+
+def _checked(headers: Mapping[str, str] | None) -> dict[str, str]:
+    if headers is not None and not isinstance(headers, Mapping):
+        raise ConfigurationError('headers must be a dictionary, such as {"X-Team": "search"}.')
+    for position, (name, value) in enumerate((headers or {}).items(), 1):
+        if not isinstance(name, str) or not _HEADER_NAME.fullmatch(
+            name
+        ):  # It may be a whole line, with a key.
+            raise ConfigurationError(f"Name {position} of headers must be one word, with no space or colon.")
+        if name.lower() in _FRAMING_HEADERS:
+            raise ConfigurationError(f"Remove {name} from headers: it is set for each request.")
+        if not isinstance(value, str) or not _HEADER_TEXT.fullmatch(value):
+            raise ConfigurationError(
+                f"The header {name} must be a str of ASCII text, on one line and with no space at its ends."
+            )
+    return dict(headers or {})
 
 
 def _parse(home: Vendor, base_url: str | None) -> SplitResult:

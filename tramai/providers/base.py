@@ -18,6 +18,7 @@ from tramai.providers.http.sdk import SdkTransport, client_package
 from tramai.providers.http.transport import MAX_BODY, MAX_ERROR_BODY, Incoming, Transport
 from tramai.providers.reading import StreamReading, read_body
 from tramai.providers.wire import FORMATS
+from tramai.providers.wire.common import Format
 
 _MAX_MESSAGE = 1000
 _DRAIN_SECONDS = 0.1
@@ -35,6 +36,7 @@ class HttpProvider:
         api_key: str | None = None,
         base_url: str | None = None,
         client: Any = None,
+        headers: Mapping[str, str] | None = None,
         api: str | None = None,
         max_concurrency: int = MAX_CONCURRENCY,
         requests_per_minute: int | None = None,
@@ -57,9 +59,9 @@ class HttpProvider:
                 if any(kind.__name__ == "AsyncAzureOpenAI" for kind in type(client).__mro__):
                     home = AZURE
             base_url = base_url or str(client.base_url) or None
-        self._address = Address(home, base_url, api_key, signed_in=signed_in)
+        self._address = Address(home, base_url, api_key, signed_in=signed_in, headers=headers)
         self._vendor = self._address.vendor
-        self._wire = FORMATS[api or self._vendor.api]
+        self._api = api
         self.name = self._vendor.name
         self.endpoint = self._address.endpoint
         self.max_concurrency = max_concurrency
@@ -85,13 +87,13 @@ class HttpProvider:
         _ = self._transport
 
     async def complete(self, request: ModelRequest, /) -> ModelResponse:
-        transport, incoming = self._transport, None
+        wire, incoming = self._format(request), None
         try:
-            incoming = await transport.send(self._body(request, stream=False))
+            incoming = await self._send(wire, request, stream=False)
             try:
                 if incoming.status >= 300:
                     raise await self._refused(incoming)
-                return read_body(self._wire, await incoming.read(MAX_BODY), incoming.secrets)
+                return read_body(wire, await incoming.read(MAX_BODY), incoming.secrets)
             finally:
                 await incoming.aclose()
         except self._failures as error:
@@ -100,13 +102,13 @@ class HttpProvider:
 
     async def stream(self, request: ModelRequest, /) -> AsyncGenerator[str | ModelResponse]:
         """Yield the text of each network read, "" if it had none, and then the whole response."""
-        transport, incoming, reading = self._transport, None, None
+        wire, incoming, reading = self._format(request), None, None
         try:
-            incoming = await transport.send(self._body(request, stream=True))
+            incoming = await self._send(wire, request, stream=True)
             try:
                 if incoming.status >= 300:
                     raise await self._refused(incoming)
-                reading = StreamReading(self._wire, incoming.secrets)
+                reading = StreamReading(wire, incoming.secrets)
                 async for chunk in incoming.chunks:
                     yield reading.feed(chunk)
                     if reading.over:
@@ -143,16 +145,23 @@ class HttpProvider:
     @cached_property
     def _transport(self) -> Transport:
         if self._package != "httpx":
-            return SdkTransport(self._address, self._wire.path, self._package, self._client)
+            return SdkTransport(self._address, self._package, self._client)
         from tramai.providers.http.direct import DirectTransport  # slow to import
 
-        return DirectTransport(self._address, self._wire.path, self._wire.headers, self._client)
+        return DirectTransport(self._address, self._client)
 
-    def _body(self, request: ModelRequest, *, stream: bool) -> dict[str, Any]:
+    def _format(self, request: ModelRequest) -> Format:
+        return FORMATS[self._api or self._vendor.api]
+
+    async def _send(self, wire: Format, request: ModelRequest, *, stream: bool) -> Incoming:
+        body = self._body(wire, request, stream=stream)
+        return await self._transport.send(wire.path(request, stream), wire.headers, body)
+
+    def _body(self, wire: Format, request: ModelRequest, *, stream: bool) -> dict[str, Any]:
         self.check(request.model)
-        body = self._wire.write(request, self._vendor)
+        body = wire.write(request, self._vendor)
         if stream:
-            body.update(self._wire.stream_fields)
+            body.update(wire.stream_fields)
         for name, value in (request.extra_body or {}).items():
             if name == "stream":
                 raise ConfigurationError('Remove "stream" from extra_body: the return type decides that.')

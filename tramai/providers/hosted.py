@@ -1,5 +1,6 @@
 """The public providers for servers reached over HTTP."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 from tramai.core.errors import ConfigurationError
@@ -12,7 +13,8 @@ class OpenAIProvider(HttpProvider):
     """OpenAI, or any server that speaks its formats.
 
     `api` is Responses at OpenAI itself and Chat Completions elsewhere, unless it is given. `client` is an
-    `httpx.AsyncClient` or an async client of the `openai` package, and stays yours to close.
+    `httpx.AsyncClient` or an async client of the `openai` package, and stays yours to close. `headers` go
+    with every request, and replace ours of the same name.
     """
 
     def __init__(
@@ -22,6 +24,7 @@ class OpenAIProvider(HttpProvider):
         base_url: str | None = None,
         api: Literal["responses", "chat"] | None = None,
         client: object = None,
+        headers: Mapping[str, str] | None = None,
         max_concurrency: int = MAX_CONCURRENCY,
         requests_per_minute: int | None = None,
         tokens_per_minute: int | None = None,
@@ -34,6 +37,7 @@ class OpenAIProvider(HttpProvider):
             base_url=base_url,
             api=api,
             client=client,
+            headers=headers,
             max_concurrency=max_concurrency,
             requests_per_minute=requests_per_minute,
             tokens_per_minute=tokens_per_minute,
@@ -51,6 +55,7 @@ class _OneApiProvider(HttpProvider):
         api_key: str | None = None,
         base_url: str | None = None,
         client: object = None,
+        headers: Mapping[str, str] | None = None,
         max_concurrency: int = MAX_CONCURRENCY,
         requests_per_minute: int | None = None,
         tokens_per_minute: int | None = None,
@@ -60,6 +65,7 @@ class _OneApiProvider(HttpProvider):
             api_key=api_key,
             base_url=base_url,
             client=client,
+            headers=headers,
             max_concurrency=max_concurrency,
             requests_per_minute=requests_per_minute,
             tokens_per_minute=tokens_per_minute,
@@ -70,7 +76,8 @@ class AnthropicProvider(_OneApiProvider):
     """Anthropic, or any server that speaks its Messages format.
 
     `client` is an `httpx.AsyncClient` or an async client of the `anthropic` package (Bedrock and Vertex
-    too), and stays yours to close. `temperature` is not sent, because the API rejects it.
+    too), and stays yours to close. `headers` go with every request, and replace ours of the same name.
+    `temperature` is not sent, because the API rejects it.
     """
 
     _home = ANTHROPIC

@@ -8,7 +8,6 @@ from tramai.core.errors import ProviderError
 from tramai.core.messages import ModelResponse, ToolCall
 from tramai.core.protocols.provider import CountedPiece
 from tramai.providers.failures import from_payload, unreadable
-from tramai.providers.http.sse import EventParser
 from tramai.providers.http.transport import MAX_BODY, MAX_STREAM, too_large
 from tramai.providers.secrets import SecretFilter, Secrets
 from tramai.providers.think import ThinkFilter, strip_think
@@ -40,7 +39,7 @@ class StreamReading:
         self.assembler = wire.assembler()
         self._wire = wire
         self._secrets = secrets
-        self._events = EventParser()
+        self._events = wire.framing()
         self._think = ThinkFilter()
         self._secret = SecretFilter(secrets)
         self._shown: list[str] = []
@@ -59,7 +58,9 @@ class StreamReading:
                 raise too_large("The reply", MAX_BODY)
         if self._size > MAX_STREAM:
             raise too_large("The stream", MAX_STREAM)
+        return self._take(events)
 
+    def _take(self, events: list[bytes]) -> str:
         pieces, assembler = [], self.assembler
         try:
             for event in events:
@@ -85,7 +86,9 @@ class StreamReading:
         """The text that `feed` has not given, and the whole response."""
         shown = "".join(self._shown)
         if not self.over:
-            self.feed(b"\n\n")  # The last event may lack its blank line.
+            events = self._events.finish()
+            self._body = None if events else self._body
+            self._take(events)
         if self.failure is not None:
             raise self.failure
         if self._body is not None:  # The server answered in one piece.

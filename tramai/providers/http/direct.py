@@ -32,25 +32,40 @@ class DirectTransport:
         OSError,
     )
 
-    def __init__(self, address: Address, path: str, headers: Mapping[str, str], client: Any) -> None:
+    def __init__(self, address: Address, client: Any) -> None:
         self._address = address
-        self._url = httpx.URL(address.url(path))
-        self._headers = httpx.Headers({**_HEADERS, **headers, **address.headers})
+        self._url = httpx.URL(address.url(""))
+        self._targets: dict[str, tuple[httpx.URL, httpx.Headers]] = {}  # by path, as they are slow to parse
         self._client: httpx.AsyncClient | None = client
         self._pools: PerLoop[ConnectionPool] = PerLoop(ConnectionPool.aclose)
 
-    async def send(self, body: Mapping[str, Any]) -> Incoming:
-        content = encode(body)
+    async def send(self, path: str, headers: Mapping[str, str], body: Mapping[str, Any]) -> Incoming:
+        if (target := self._targets.get(path)) is None:
+            url = httpx.URL(self._address.url(path))
+            target = self._targets[path] = (
+                url,
+                httpx.Headers({**_HEADERS, **headers, **self._address.headers}),
+            )
+        return await self._exchange("POST", *target, encode(body))
+
+    async def get(self, path: str) -> Incoming:
+        """Ask for `path` at the server's root, which the base URL may lie below."""
+        headers = httpx.Headers({**_HEADERS, **self._address.headers})
+        return await self._exchange("GET", self._url.copy_with(path=path), headers, b"")
+
+    async def _exchange(
+        self, method: str, url: httpx.URL, headers: httpx.Headers, content: bytes
+    ) -> Incoming:
         if self._client is not None:
             request = self._client.build_request(
-                "POST", self._url, content=content, headers=self._headers, timeout=_TIMEOUT
+                method, url, content=content, headers=headers, timeout=_TIMEOUT
             )
             guard_request(self._address, self._client, request)
             response = await self._client.send(request, stream=True, follow_redirects=False)
             return Incoming(response, self._address.secrets.with_headers(response.request.headers))
 
         request = httpx.Request(
-            "POST", self._url, headers=self._headers, stream=httpx.ByteStream(content), extensions=_EXTENSIONS
+            method, url, headers=headers, stream=httpx.ByteStream(content), extensions=_EXTENSIONS
         )
         request.headers.encoding = "ascii"  # `Address` has checked this; httpx would find it out each time
         if len(content) < _LARGE_BODY:

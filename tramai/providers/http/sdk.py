@@ -29,7 +29,7 @@ def client_package(client: object, sdk: str) -> str:
 
 
 class SdkTransport:
-    def __init__(self, address: Address, path: str, package: str, client: Any) -> None:
+    def __init__(self, address: Address, package: str, client: Any) -> None:
         self._sdk, self._http = importlib.import_module(package), importlib.import_module("httpx2")
         self.errors: tuple[type[Exception], ...] = (
             self._sdk.APIConnectionError,
@@ -38,7 +38,7 @@ class SdkTransport:
         )
         self._address = address
         self._client = client
-        self._path = path if package == "openai" else f"/v1{path}"
+        self._prefix = "" if package == "openai" else "/v1"
         self._options = {
             "max_retries": 0,
             "follow_redirects": False,
@@ -47,14 +47,25 @@ class SdkTransport:
         if package == "openai":
             self._options["security"] = {"bearer_auth": True}  # never the client's admin key
 
-    async def send(self, body: Mapping[str, Any]) -> Incoming:
+    async def send(self, path: str, headers: Mapping[str, str], body: Mapping[str, Any]) -> Incoming:
+        """The format's `headers` are not used: the SDK sends its own."""
+        # Plain values, and a copy: the cloud clients edit it.
+        return await self._exchange(self._client.post, self._prefix + path, body=from_json(encode(body)))
+
+    async def get(self, path: str) -> Incoming:
+        return await self._exchange(self._client.get, str(self._client.base_url.copy_with(path=path)))
+
+    async def _exchange(self, method: Any, path: str, **fields: Any) -> Incoming:
         guard_request(self._address, self._client)
         try:
-            response = await self._client.post(
-                self._path,
-                body=from_json(encode(body)),  # plain values, and a copy: the cloud clients edit it
+            response = await method(
+                path,
+                **fields,
                 cast_to=self._http.Response,
-                options={**self._options, "headers": {"Accept-Encoding": "identity"}},
+                options={
+                    **self._options,
+                    "headers": {"Accept-Encoding": "identity", **self._address.extra_headers},
+                },
                 stream=True,
             )
         except self._sdk.APIStatusError as error:

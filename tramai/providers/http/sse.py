@@ -51,3 +51,7 @@ class EventParser:
         if size + len(self._line) > MAX_BODY:
             raise too_large("An event of the stream", MAX_BODY)
         return events
+
+    def finish(self) -> list[bytes]:
+        """The last event may lack its blank line."""
+        return self.feed(b"\n\n")

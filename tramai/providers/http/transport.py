@@ -50,7 +50,10 @@ class Transport(Protocol):
     errors: tuple[type[Exception], ...]
     """What sending and reading raise when the connection fails."""
 
-    async def send(self, body: Mapping[str, Any]) -> Incoming: ...
+    async def send(self, path: str, headers: Mapping[str, str], body: Mapping[str, Any]) -> Incoming: ...
+
+    async def get(self, path: str) -> Incoming:
+        """Ask for `path` at the server's root, which the base URL may lie below."""
 
     def translate(self, error: Exception) -> ProviderError:
         """One of its `errors`, worded for the user."""

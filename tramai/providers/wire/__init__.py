@@ -13,7 +13,7 @@ from tramai.providers.wire.common import Format
 FORMATS = {
     "chat": Format(
         name="Chat Completions",
-        path="/chat/completions",
+        path=lambda *_: "/chat/completions",
         stream_fields={"stream": True, "stream_options": {"include_usage": True}},
         write=chat_request.write,
         read=chat_reply.read,
@@ -21,14 +21,14 @@ FORMATS = {
     ),
     "responses": Format(
         name="Responses",
-        path="/responses",
+        path=lambda *_: "/responses",
         write=responses_request.write,
         read=responses_reply.read,
         assembler=responses_reply.ResponsesAssembler,
     ),
     "messages": Format(
         name="Messages",
-        path="/messages",
+        path=lambda *_: "/messages",
         headers={"anthropic-version": "2026-10-21"},
         write=messages_request.write,
         read=messages_reply.read,

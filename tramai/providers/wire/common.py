@@ -10,10 +10,21 @@ from pydantic_core import to_json
 from tramai.core.messages import ModelRequest, ModelResponse, ToolCall
 from tramai.core.usage import Usage
 from tramai.providers.catalog import Vendor
+from tramai.providers.http.sse import EventParser
 
 Json = dict[str, Any]
 
 _ABSURD_COUNT = 1e15
+
+
+class Framing(Protocol):
+    """Cuts the bytes of one stream into events."""
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        """The events that `chunk` completes."""
+
+    def finish(self) -> list[bytes]:
+        """Those that the end of the bytes completes."""
 
 
 class Assembler(Protocol):
@@ -36,11 +47,14 @@ class Assembler(Protocol):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Format:
+    """A wire format: where a request goes, what it holds, and how the reply is framed and read."""
+
     name: str
-    path: str
+    path: Callable[[ModelRequest, bool], str]  # after the base URL; the flag is true for a stream
     write: Callable[[ModelRequest, Vendor], Json]
     read: Callable[[Any], ModelResponse]
     assembler: Callable[[], Assembler]
+    framing: Callable[[], Framing] = EventParser
     headers: Mapping[str, str] = field(default_factory=dict)
     stream_fields: Mapping[str, Any] = field(default_factory=lambda: {"stream": True})
 
