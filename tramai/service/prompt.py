@@ -3,8 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tramai.core.checks import suggest
+from tramai.core.errors import ConfigurationError
 from tramai.core.messages import Attachment, Message
 from tramai.service.arguments import as_text, attachments_in
+from tramai.service.settings import optional_text
 from tramai.service.template import Template
 
 
@@ -15,6 +18,20 @@ class Prompt:
         self._parameters = parameters
         self._used = user.names | (system.names if system else frozenset())
         self.user_names = [name for name in parameters if name in user.names or name not in self._used]
+
+    def replaced(self, system: str | None, user: str | None) -> "Prompt":
+        """With other templates. One that is `None` stays."""
+        templates = []
+        for kind, source in (("system", system), ("prompt", user)):
+            if problem := optional_text(kind, source):
+                raise ConfigurationError(problem)
+            templates.append(template := None if source is None else Template(source))
+            if template and (unknown := sorted(template.names - set(self._parameters))):
+                raise ConfigurationError(
+                    f"{kind}= uses {unknown[0]!r}, which is not a parameter that is sent. "
+                    f"{suggest(unknown[0], self._parameters)}"
+                )
+        return Prompt(templates[0] or self._system, templates[1] or self._user, self._parameters)
 
     def messages(self, arguments: Mapping[str, Any], instructions: str | None) -> list[Message]:
         user = self.user_message(arguments)

@@ -1,12 +1,6 @@
 """Fills the page's template."""
 
-import base64
-import hashlib
-import json
 from collections.abc import Sequence
-from datetime import UTC, datetime
-from functools import cache
-from importlib.resources import files
 
 import jinja2
 
@@ -18,15 +12,12 @@ from tramai.flow.replay.steps import folded, gather
 from tramai.flow.replay.timeline import Timeline
 from tramai.flow.schedule.history import History
 from tramai.flow.values import Json
-
-# A browser would drop or hide these, so they are shown as their pictures, such as ␀.
-_CONTROLS = {code: 0x2400 + code for code in range(32) if chr(code) not in "\t\n\r"}
+from tramai.pages import render_page
 
 
 def render(run_id: str, events: Sequence[Event]) -> str:
-    template = _environment().get_template("page.html.j2")
     try:
-        return template.render(run_id=run_id, **_facts(events)).translate(_CONTROLS)
+        return render_page(__package__, run_id=run_id, **_facts(events))
     except (
         LookupError,
         TypeError,
@@ -68,50 +59,3 @@ def _route_labels(outline: Json, prefix: str) -> dict[tuple[str, int | None], st
         if stage["kind"] == "flow":
             labels |= _route_labels(stage["flow"], f"{prefix}{stage['name']}/")
     return labels
-
-
-@cache
-def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters |= {
-        "as_text": _as_text,
-        "grouped": "{:,}".format,
-        "date": lambda time: f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M:%S} UTC",
-        "dollars": _dollars,
-        "duration": _duration,
-    }
-    for name, file in (("style", "page.css"), ("script", "page.js")):
-        text = files(__package__).joinpath(file).read_text("utf-8")
-        digest = base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
-        environment.globals[name] = {"text": text, "hash": f"sha256-{digest}"}
-    return environment
-
-
-def _as_text(value: Json) -> str:
-    return value if isinstance(value, str) and value else json.dumps(value, indent=2, ensure_ascii=False)
-
-
-def _dollars(cost: float | None) -> str:
-    if cost is None:
-        return "unknown"
-    return f"${cost:,.2f}" if cost >= 1 or not cost else f"${cost:.4f}" if cost >= 0.0001 else "<$0.0001"
-
-
-def _duration(seconds: float) -> str:
-    for unit, size, lesser, lesser_size in (
-        ("d", 86400, "h", 3600),
-        ("h", 3600, "min", 60),
-        ("min", 60, "s", 1),
-    ):
-        if seconds >= size:
-            whole, rest = divmod(int(seconds), size)
-            return f"{whole} {unit} {rest // lesser_size} {lesser}"
-    return (
-        f"{seconds:.1f} s"
-        if seconds >= 0.9995
-        else f"{seconds * 1000:.0f} ms"
-        if seconds >= 0.001
-        else "<1 ms"
-    )

@@ -1,0 +1,1 @@
+"""Labelled cases: read from files, checked against a method, run and scored."""

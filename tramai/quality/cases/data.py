@@ -1,0 +1,61 @@
+"""Values of any type as plain data, so that they can be compared and stored."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Mapping, Set
+from enum import Enum
+from typing import Any
+
+from pydantic import BaseModel, RootModel
+from pydantic_core import to_jsonable_python
+
+from tramai.core.messages import Attachment
+
+
+def plain(value: Any) -> Any:
+    """Models become dictionaries by field name, and enums their values. Dates and decimals stay."""
+    if isinstance(value, Enum):
+        return plain(value.value)
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, RootModel):
+        return plain(value.root)
+    if isinstance(value, Attachment):
+        return described(value)
+    if isinstance(value, BaseModel):
+        return {name: plain(each) for name, each in value}
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {each.name: plain(getattr(value, each.name)) for each in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return {_key(key): plain(each) for key, each in value.items()}
+    if isinstance(value, Set):
+        return sorted(map(plain, value), key=repr)
+    return [plain(each) for each in value] if isinstance(value, list | tuple) else value
+
+
+def _key(key: Any) -> str:
+    return key if type(key) is str else str(as_json(key))
+
+
+def described(file: Attachment) -> dict[str, str | None]:
+    """What is kept of an attachment. A URL is hashed as the bytes are, since it may hold a signature."""
+    digest = hashlib.sha256(file.data or (file.url or "").encode()).hexdigest()
+    return {"name": file.name, "media_type": file.media_type, "sha256": digest}
+
+
+def as_json(value: Any) -> Any:
+    """Data that `json.dumps` takes."""
+    if value is None or type(value) in (str, int, bool):
+        return value
+    return to_jsonable_python(plain(value), bytes_mode="base64", inf_nan_mode="strings", fallback=repr)
+
+
+def canonical(value: Any) -> str:
+    """Text that is the same for equal values."""
+    return json.dumps(as_json(value), sort_keys=True, ensure_ascii=False)
+
+
+def normal(text: str) -> str:
+    """Text as it is compared: apart from case and white space."""
+    return " ".join(text.casefold().split())

@@ -1,0 +1,102 @@
+"""Calls a method on many cases."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tramai.batches.progress import Progress, is_wanted
+from tramai.core.errors import (
+    ConfigurationError,
+    RefusalError,
+    StructuredOutputError,
+    ToolLoopError,
+    TruncatedOutputError,
+)
+from tramai.core.results import CallReport
+from tramai.engine import steps
+from tramai.engine.service_method import ServiceMethod
+from tramai.tools.definition import SideEffect
+
+# A key of `metadata`, by which the call log tells a trial's calls from real ones.
+TRIAL = "tramai.trial"
+# The model's own failures, which score 0. Any other error says nothing about the method, and is raised.
+_BAD_REPLIES = (StructuredOutputError, TruncatedOutputError, RefusalError, ToolLoopError)
+
+
+class Called(NamedTuple):
+    value: Any
+    error: Exception | None
+    report: CallReport
+
+
+def run_cases(
+    method: ServiceMethod, arguments: Sequence[Mapping[str, Any]], *, purpose: str, concurrency: int
+) -> list[Called]:
+    """Call `method` with each of `arguments`, with no chat memory. It blocks, and keeps their order."""
+    method.runtime.check_open()
+    method = method.with_options({"conversation_id": None, "metadata": {TRIAL: purpose}})
+    progress = Progress(len(arguments)) if is_wanted(None) else None
+    try:
+        if progress is not None:
+            method = method.with_options({"observers": [progress]})
+        return method.runtime.thread.run(_run(method, arguments, purpose, concurrency, progress))
+    finally:
+        if progress is not None:
+            progress.close()
+
+
+async def _run(
+    method: ServiceMethod,
+    arguments: Sequence[Mapping[str, Any]],
+    purpose: str,
+    concurrency: int,
+    progress: Progress | None,
+) -> list[Called]:
+    await _refuse_side_effects(method, purpose)
+    waiting, done, failures = enumerate(arguments), dict[int, Called](), list[Exception]()
+
+    async def work() -> None:
+        for index, each in waiting:
+            if failures:  # calls in flight still end, so that a cache keeps what was paid for
+                return
+            try:
+                done[index] = await _call(method, each)
+            except Exception as error:
+                failures.append(error)
+                return
+            if progress is not None:
+                progress.advance(failed=done[index].error is not None)
+            await asyncio.sleep(0)  # cache hits never wait, and Ctrl-C must get its turn
+
+    async with asyncio.TaskGroup() as workers:
+        for _ in range(min(concurrency, len(arguments))):
+            workers.create_task(work())
+    if failures:
+        failures[0].add_note(f"{purpose} stopped after {len(done)} of {len(arguments)} calls.")
+        raise failures[0]
+    return [done[index] for index in range(len(arguments))]
+
+
+async def _call(method: ServiceMethod, arguments: Mapping[str, Any]) -> Called:
+    conversation = method.operation.roles.conversation
+    call = method.begin({**arguments, conversation: None} if conversation else arguments)
+    value, error = None, None
+    try:
+        value = await steps.run(call)
+    except _BAD_REPLIES as bad:
+        error = bad.with_traceback(None)  # its frames would keep the whole call alive
+    assert call.tally.report is not None
+    with_report = error is None and method.operation.returns.with_report
+    return Called(getattr(value, "value", None) if with_report else value, error, call.tally.report)
+
+
+async def _refuse_side_effects(method: ServiceMethod, purpose: str) -> None:
+    if "tools" in method.options.values:
+        return
+    tools = await method.runtime.toolbox.resolve(method.binding.tools)
+    harmless = (SideEffect.NONE, SideEffect.READ_ONLY)
+    if risky := [each.name for each in tools if each.traits.side_effect not in harmless]:
+        raise ConfigurationError(
+            f"{purpose} would run {', '.join(risky)} for every case of {method.name}, and that may change "
+            "real data. Pass stand-ins with tools=[...], or declare @tool(side_effect=SideEffect.READ_ONLY)."
+        )

@@ -1,0 +1,1 @@
+"""Measuring a method, and comparing two measurements."""
