@@ -26,6 +26,7 @@ from tramai.core.errors import (
 from tramai.core.marks import History, Private
 from tramai.core.messages import Citation, Message, ModelRequest, ModelResponse, ToolCall
 from tramai.core.plugins import CallContext, Observation
+from tramai.core.pool import Pool
 from tramai.core.protocols.memory import ConversationId
 from tramai.core.results import CallReport, Complete, Partial, Result, StreamChunk, StreamFailure, Token
 from tramai.core.usage import Usage
@@ -74,6 +75,7 @@ __all__ = [
     "ModelResponse",
     "Observation",
     "Partial",
+    "Pool",
     "Price",
     "Private",
     "ProviderError",

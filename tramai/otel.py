@@ -1,9 +1,10 @@
 """Spans and metrics by OpenTelemetry's GenAI conventions."""
 
+import asyncio
 import json
 import time
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tramai.core.errors import ProviderError
 from tramai.core.extras import require
@@ -58,6 +59,12 @@ class OpenTelemetryObserver:
         return _Trace(self, context)
 
 
+class _Attempt(NamedTuple):
+    span: "Span"
+    labels: dict[str, Any]
+    sent_at: float
+
+
 class _Trace(Observation):
     """Parents are passed by hand: one call's hooks may run in several tasks, which share no context."""
 
@@ -75,8 +82,7 @@ class _Trace(Observation):
         }
         self._call = observer._tracer.start_span(f"invoke_agent {name}", attributes=_known(attributes))
         self._selected: Mapping[str, Any] = {}
-        self._attempt: Span | None = None
-        self._sent_at = 0.0
+        self._open: dict[int | None, _Attempt] = {}  # by number, since hedged attempts overlap
 
     def on_engine_event(self, name: str, attributes: Mapping[str, Any]) -> None:
         if name == "tramai.tool.called":
@@ -84,6 +90,8 @@ class _Trace(Observation):
             return
         if name == "tramai.route.selected":
             self._selected = attributes
+        elif name == "tramai.hedge.lost":
+            self._end_attempt(attributes["attempt"], None, asyncio.CancelledError())
         self._call.add_event(name, _known(attributes))
 
     def on_provider_request(self, request: ModelRequest) -> None:
@@ -95,13 +103,14 @@ class _Trace(Observation):
             "tramai.route": self._selected.get("route"),
             "tramai.attempt": self._selected.get("attempt"),
         }
-        span = self._attempt = self._child(f"chat {request.model}", attributes, client=True)
-        self._sent_at = time.perf_counter()
+        span = self._child(f"chat {request.model}", attributes, client=True)
+        self._open[request.attempt] = _Attempt(span, self._labels(), time.perf_counter())
         if self._observer._content and span.is_recording():
             span.set_attribute("gen_ai.input.messages", _messages(request.messages))
 
     def on_provider_response(self, response: ModelResponse) -> None:
-        if (span := self._attempt) is not None:
+        if response.attempt in self._open:
+            span = self._open[response.attempt].span
             reason = _FINISH_REASONS.get(response.finish_reason, response.finish_reason)
             span.set_attribute("gen_ai.response.finish_reasons", [reason])
             if self._observer._content and span.is_recording():
@@ -110,17 +119,18 @@ class _Trace(Observation):
         elif response.route and not self._selected:  # a shared request, whose first caller has left
             provider, _, model = response.route.partition(":")
             self._selected = {"provider": provider, "model": model}
-        self._end_attempt(response.usage, None)
+        self._end_attempt(response.attempt, response.usage, None)
 
     def on_provider_failure(self, error: ProviderError) -> None:
-        self._end_attempt(error.usage, error)
+        self._end_attempt(error.attempt, error.usage, error)
 
     def on_structured_parse_failure(self, raw: str, summary: str) -> None:
         self._call.add_event("tramai.parse.failed", {"summary": summary} if self._observer._content else {})
 
     def on_call_completed(self, report: CallReport) -> None:
         try:
-            self._end_attempt(None, report.error)
+            for number in list(self._open):
+                self._end_attempt(number, None, report.error)
             labels = {
                 **self._operation,
                 "tramai.cached": report.cached,
@@ -139,9 +149,8 @@ class _Trace(Observation):
         finally:
             self._call.end()
 
-    def _end_attempt(self, usage: Usage | None, error: BaseException | None) -> None:
-        span, self._attempt = self._attempt, None
-        labels = self._labels()
+    def _end_attempt(self, number: int | None, usage: Usage | None, error: BaseException | None) -> None:
+        span, labels, sent_at = self._open.pop(number, (None, self._labels(), 0.0))
         if usage is not None:
             for kind, count in (("input", usage.input_tokens), ("output", usage.output_tokens)):
                 self._observer._tokens.record(count, labels | {"gen_ai.token.type": kind})
@@ -150,7 +159,7 @@ class _Trace(Observation):
                 span.set_attributes(_usage(usage))
             labels |= self._mark(span, error)
             span.end()
-            self._observer._attempt_time.record(time.perf_counter() - self._sent_at, labels)
+            self._observer._attempt_time.record(time.perf_counter() - sent_at, labels)
 
     def _record_tool(self, event: Mapping[str, Any]) -> None:
         from opentelemetry.trace import StatusCode

@@ -3,6 +3,7 @@
 import asyncio
 import random
 from collections import Counter
+from contextlib import aclosing
 
 import pytest
 
@@ -13,6 +14,7 @@ from tramai import (
     Allowance,
     CircuitBreaker,
     ModelResponse,
+    Pool,
     ProviderError,
     ProviderRegistry,
     TramaiEngine,
@@ -20,6 +22,7 @@ from tramai import (
     Usage,
     with_options,
 )
+from tramai.engine.send.spending import Spending
 from tramai.providers import OpenAIProvider
 
 RETRIES, REPAIRS, ROUTES = 2, 1, 2
@@ -53,11 +56,11 @@ class Moody:
     async def complete(self, request):
         last = (await collect(self.stream(request)) or [None])[-1]
         if not isinstance(last, ModelResponse):
-            raise ProviderError("Junk.", retryable=True)
+            raise ProviderError("Junk.", retryable=True, usage=Usage(5, 0))
         return last
 
 
-async def drive(engine, rng, pace):
+async def drive(engine, rng, pace, hedge_after=None):
     """Run 40 callers, and check each outcome and all that the engine is left with."""
     allowance, recorder = Allowance(tokens=rng.choice([300, 3000])), Recorder()
     desk = with_options(
@@ -66,6 +69,7 @@ async def drive(engine, rng, pace):
         observers=[recorder],
         provider_retries=RETRIES,
         max_repairs=REPAIRS,
+        hedge_after=hedge_after,
     )
 
     async def caller():
@@ -84,7 +88,8 @@ async def drive(engine, rng, pace):
     await asyncio.gather(*(caller() for _ in range(40)))
     assert len(recorder.reports) == len(recorder.contexts)
     assert max(Counter(context.call_id for context in recorder.contexts).values()) == 1
-    assert max(report.attempts for report in recorder.reports) <= ROUTES * (RETRIES + 1) * (REPAIRS + 1)
+    most = ROUTES * (RETRIES + 1) * (REPAIRS + 1) * (2 if hedge_after else 1)
+    assert max(report.attempts for report in recorder.reports) <= most
     assert allowance._tokens - allowance.remaining_tokens == sum(
         r.usage.total_tokens for r in recorder.reports
     )
@@ -92,8 +97,10 @@ async def drive(engine, rng, pace):
     assert not engine._runtime.flights.get(dict)
     for route in engine._runtime.router._routes.values():
         assert route.circuit._probed_by is None
+        assert route.latency._in_flight == 0
         assert route.host.slots()._value == route.host.provider.max_concurrency
     assert asyncio.all_tasks() == {asyncio.current_task()}
+    return recorder.reports
 
 
 def setup(rng, providers, pace):
@@ -112,7 +119,44 @@ async def test_every_call_ends_once_and_leaves_nothing_behind(seed):
     assert [provider.open for provider in providers] == [0, 0]
 
 
-@pytest.mark.parametrize("seed", range(3))
+class Billing(Moody):
+    """Bills for its failures too, so that every attempt has a charge."""
+
+    accepted = 0
+
+    async def stream(self, request):
+        self.accepted += 1
+        try:
+            async with aclosing(super().stream(request)) as reply:
+                async for part in reply:
+                    yield part
+        except ProviderError as failure:
+            failure.usage = Usage(5, 0)
+            raise
+
+
+@pytest.mark.parametrize("seed", range(120))
+@virtual_time
+async def test_pools_and_hedges_charge_every_attempt_and_leave_nothing_behind(seed, monkeypatch):
+    rng, charges, charge = random.Random(seed), [], Spending.charge
+
+    def noted(self, attempt):
+        charge(self, attempt)
+        charges.append(self.usage)
+
+    monkeypatch.setattr(Spending, "charge", noted)
+    providers = [Billing(rng), Billing(rng)]
+    providers[0].requests_per_minute = rng.choice([None, 20])
+    registry, options = setup(rng, providers, 1)
+    if seed % 3:
+        options["model"] = Pool({"a:m": 2, "b:m": 1})
+    reports = await drive(timed_engine(registry, **options), rng, 1, None if seed % 3 == 2 else 0.5)
+    assert [provider.open for provider in providers] == [0, 0]
+    assert len(charges) == sum(each.accepted for each in providers) == sum(each.attempts for each in reports)
+    assert sum(each.total_tokens for each in charges) == sum(each.usage.total_tokens for each in reports)
+
+
+@pytest.mark.parametrize("seed", range(5))
 async def test_no_request_is_left_open_on_a_real_server(seed):
     rng = random.Random(seed)
 
@@ -123,7 +167,9 @@ async def test_no_request_is_left_open_on_a_real_server(seed):
 
     with Server(reply) as server:
         registry, options = setup(rng, [OpenAIProvider(base_url=server.url) for _ in "ab"], 0.01)
+        if seed >= 3:
+            options["model"] = Pool(["a:m", "b:m"])
         async with TramaiEngine(registry, **options) as engine:
-            await drive(engine, rng, 0.01)
+            await drive(engine, rng, 0.01, 0.01 if seed >= 3 else None)
             await server.until(lambda: server.in_flight == 0)
         await server.until(lambda: server.connections == 0)

@@ -43,8 +43,12 @@ class ConfigurationError(TramaiError):
 
 
 class ProviderError(TramaiError):
-    """A request failed. Unless it is given, `retryable` follows from `status`."""
+    """A request failed. Unless it is given, `retryable` follows from `status`.
 
+    `attempt` is the number of the request within its call, or `None` if the error is not that of one request.
+    """
+
+    attempt: int | None = None
     # Whether the server took the request on, so that it is charged even with no `usage`. `None` is unknown.
     _was_accepted: bool | None = None
 

@@ -82,7 +82,8 @@ class OutputSchema:
 class ModelRequest:
     """One request to one model. A setting that is `None` is not sent.
 
-    A provider's `stream` yields `Reasoning` only if `show_reasoning` is set.
+    A provider's `stream` yields `Reasoning` only if `show_reasoning` is set. `attempt` counts a call's
+    requests from 1, and its response or error has the same number.
     """
 
     model: str
@@ -96,6 +97,7 @@ class ModelRequest:
     reasoning: ReasoningEffort | None = None
     prompt_cache: bool = False
     show_reasoning: bool = False
+    attempt: int | None = field(default=None, compare=False, repr=False)
 
     __setstate__ = set_state
 
@@ -126,5 +128,6 @@ class ModelResponse:
     request_id: str | None = None
     model: str | None = None
     citations: Sequence[Citation] = ()
+    attempt: int | None = field(default=None, compare=False, repr=False)
 
     __setstate__ = set_state

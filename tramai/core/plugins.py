@@ -26,7 +26,10 @@ class Observation:
     """The hooks of one call. Override any, plain or async. All text has passed the interceptors."""
 
     def on_provider_request(self, request: ModelRequest) -> Awaitable[None] | None:
-        """An attempt starts, on the route of the last `tramai.route.selected` event."""
+        """An attempt starts, on the route of the last `tramai.route.selected` event.
+
+        Hedged attempts overlap. A response or an error has the `attempt` of its request.
+        """
 
     def on_provider_response(self, response: ModelResponse) -> Awaitable[None] | None:
         """An attempt gave a whole reply."""

@@ -33,13 +33,14 @@ class Binding:
     routes: tuple[Route, ...]
     tools: tuple[Tool | str, ...]
     timeout_counts: bool = True  # against the breaker
+    escalation: tuple[Route, ...] = ()
     examples: tuple[Message, ...] = ()
     chosen: dict[Hashable, "Binding"] = field(default_factory=dict)  # by the type that a call chose
 
 
 def bind(runtime: Runtime, operation: Operation, problems: list[str]) -> Binding | None:
     settings = operation.settings
-    routes = _routes(runtime, operation, settings, problems)
+    routes, escalation = _routes(runtime, operation, settings, problems)
     tools = runtime.toolbox.check(settings.tools, operation.local_names, problems)
     if operation.roles.conversation and runtime.memory is None:
         problems.append(f"{operation.roles.conversation!r} is a ConversationId. {NEEDS_MEMORY}")
@@ -58,7 +59,7 @@ def bind(runtime: Runtime, operation: Operation, problems: list[str]) -> Binding
         problems.append(str(error))
         return None
     examples = example_messages(operation, output, operation.examples, problems)
-    return Binding(operation, output, settings, routes, tools, examples=examples)
+    return Binding(operation, output, settings, routes, tools, escalation=escalation, examples=examples)
 
 
 def with_chosen_types(runtime: Runtime, binding: Binding, arguments: Mapping[str, Any]) -> Binding:
@@ -89,14 +90,16 @@ def with_overrides(runtime: Runtime, binding: Binding, options: Options) -> Bind
         return binding
     problems: list[str] = []
     settings = replace(binding.settings, **overrides)
-    routes = _routes(runtime, binding.operation, settings, problems)
+    routes, escalation = _routes(runtime, binding.operation, settings, problems)
     tools = binding.tools
     if "tools" in overrides:
         tools = runtime.toolbox.check(settings.tools, binding.operation.local_names, problems)
     if problems:
         raise mistakes(f"The call of {binding.operation.service}.{binding.operation.name}", problems)
     counts = _timeout_counts(binding, settings)
-    return replace(binding, settings=settings, routes=routes, tools=tools, timeout_counts=counts)
+    return replace(
+        binding, settings=settings, routes=routes, escalation=escalation, tools=tools, timeout_counts=counts
+    )
 
 
 def _timeout_counts(declared: Binding, settings: Settings) -> bool:
@@ -108,11 +111,14 @@ def _timeout_counts(declared: Binding, settings: Settings) -> bool:
 
 def _routes(
     runtime: Runtime, operation: Operation, settings: Settings, problems: list[str]
-) -> tuple[Route, ...]:
+) -> tuple[tuple[Route, ...], tuple[Route, ...]]:
+    """Those to ask first, and those to escalate to."""
     routes = runtime.router.resolve(settings, problems)
-    for route in routes:
+    better = settings.escalate_to
+    escalation = () if better is None else runtime.router.resolve(Settings(model=better), problems)
+    for route in routes + escalation:
         if operation.returns.stream and not hasattr(route.host.provider, "stream"):
             problems.append(
                 f"The provider {route.host.name!r} cannot stream. Give it a `stream(request)` method."
             )
-    return routes
+    return routes, escalation

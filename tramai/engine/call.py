@@ -8,6 +8,7 @@ from typing import Any
 from tramai.concurrency.loop_thread import Caller
 from tramai.core.messages import Message
 from tramai.core.plugins import CallContext
+from tramai.core.protocols.memory import scoped
 from tramai.core.results import CallReport
 from tramai.engine.binding import Binding
 from tramai.engine.events import EventQueue
@@ -75,6 +76,8 @@ class Call:
             clock=runtime.clock,
             random=runtime.random,
             check_open=runtime.check_open,
+            hedge_after=settings.hedge_after,
+            conversation=self.conversation_id and scoped(self.options.namespace, self.conversation_id),
         )
 
 

@@ -10,6 +10,7 @@ from tramai.core.closing import Closing
 from tramai.core.errors import ConfigurationError
 from tramai.core.messages import Message, ToolCall
 from tramai.core.plugins import Observer, ResponseCache, StructuredOutput
+from tramai.core.pool import Models
 from tramai.core.protocols.memory import ChatMemory, scoped
 from tramai.core.protocols.provider import Provider
 from tramai.engine.binding import NEEDS_MEMORY
@@ -56,7 +57,7 @@ class TramaiEngine(Closing):
         provider_or_registry: Provider | ProviderRegistry | None = None,
         /,
         *,
-        model: str | Sequence[str] | None = None,
+        model: Models | None = None,
         retry: RetryPolicy = _RETRY,
         circuit_breaker: CircuitBreaker | None = _STEERING_BREAKER,
         token_budget: TokenBudget | None = None,

@@ -1,4 +1,4 @@
-"""A pool of tokens or money that calls in many processes draw on."""
+"""Tokens or money that calls in many processes draw on."""
 
 import asyncio
 import secrets
@@ -58,7 +58,7 @@ class RedisAllowance(BaseAllowance):
         """Read `.tokens`, `.cost` and `.renews_in` from Redis."""
         return self._left(await self._account.read())
 
-    # Equal objects are one pool: nested, they are charged once, and their calls may share a request.
+    # Equal objects are one allowance: nested, they are charged once, and their calls may share a request.
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, RedisAllowance) and vars(self) == vars(other)
@@ -70,10 +70,12 @@ class RedisAllowance(BaseAllowance):
         limits = f"tokens={self._tokens}, cost={self._cost}, period={self._period}"
         return f"RedisAllowance({self._name!r}, {limits})"
 
-    async def _reserve(self, claim: Claim) -> tuple[Claim, object]:
+    async def _reserve(self, claim: Claim, *, wait: bool = True) -> tuple[Claim, object] | None:
         account, ticket = self._account, secrets.token_hex(12)
         try:
             held = await self._hold(ticket, claim) if account.queue.empty else None
+            if held is None and not wait:
+                return None
             held = held or await self._wait(ticket, claim)
         except StoreError as error:
             account.settle_later(ticket, 0, 0.0)  # only the reply may have been lost

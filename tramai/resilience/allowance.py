@@ -1,4 +1,4 @@
-"""A pool of tokens or money that many calls draw on."""
+"""Tokens or money that many calls draw on."""
 
 import asyncio
 import math
@@ -46,9 +46,11 @@ class Allowance(BaseAllowance):
     def __repr__(self) -> str:
         return f"Allowance(tokens={self._tokens}, cost={self._cost})"
 
-    async def _reserve(self, claim: Claim) -> tuple[Claim, object]:
+    async def _reserve(self, claim: Claim, *, wait: bool = True) -> tuple[Claim, object] | None:
         if self._queue.empty and (held := self._hold(claim)):
             return held, held
+        if not wait:
+            return None
         async with self._queue.turn():
             while True:
                 # Listen first, so that a settlement from another thread is not missed.

@@ -67,6 +67,9 @@ class RateLimiter:
         finally:
             backlog.add(-1, -tokens)
 
+    def has_line(self) -> bool:
+        return self._backlog.get().requests > 0
+
     def expected_wait(self, tokens: int, *, is_next: bool) -> float:
         """The seconds until a request of `tokens` would fit: now if it `is_next`, else after all in line."""
         with STATE_LOCK:

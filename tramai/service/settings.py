@@ -6,10 +6,11 @@ from functools import partial
 from typing import Any, TypedDict
 
 from tramai.core.checks import Check, expect, number_problem
+from tramai.core.pool import Models, Pool
 
 
 class SettingKeywords(TypedDict, total=False):
-    model: str | Sequence[str] | None
+    model: Models | None
     provider: str | None
     temperature: float | None
     max_tokens: int | None
@@ -22,11 +23,13 @@ class SettingKeywords(TypedDict, total=False):
     cache_ttl: float | None
     tools: Sequence[Callable[..., Any] | str]
     max_tool_rounds: int
+    hedge_after: float | None
+    escalate_to: Models | None
 
 
 @dataclass(frozen=True, slots=True)
 class Settings:
-    model: str | Sequence[str] | None = None
+    model: Models | None = None
     provider: str | None = None
     temperature: float | None = None
     max_tokens: int | None = None
@@ -39,11 +42,15 @@ class Settings:
     cache_ttl: float | None = 60
     tools: Sequence[Callable[..., Any] | str] = ()
     max_tool_rounds: int = 5
+    hedge_after: float | None = None
+    escalate_to: Models | None = None
 
 
 def is_models(value: object) -> bool:
     names = value if isinstance(value, list | tuple) else [value]
-    return bool(names) and all(isinstance(name, str) and name.strip() for name in names)
+    return bool(names) and all(
+        isinstance(name, Pool) or (isinstance(name, str) and name.strip()) for name in names
+    )
 
 
 def _is_extra_body(value: object) -> bool:
@@ -54,10 +61,13 @@ def _is_extra_body(value: object) -> bool:
 
 _count = partial(number_problem, whole=True, zero=True)
 _seconds = partial(number_problem, optional=True)
+_models = expect(
+    '"provider:model", an alias, or a list of them, or a Pool', lambda v: v is None or is_models(v)
+)
 optional_text = expect("a str or None", lambda value: value is None or isinstance(value, str))
 
 SETTING_CHECKS: Mapping[str, Check] = {
-    "model": expect('"provider:model", an alias, or a list of them', lambda v: v is None or is_models(v)),
+    "model": _models,
     "provider": optional_text,
     "temperature": partial(number_problem, zero=True, optional=True),
     "max_tokens": partial(number_problem, whole=True, optional=True),
@@ -70,4 +80,6 @@ SETTING_CHECKS: Mapping[str, Check] = {
     "cache_ttl": _seconds,
     "tools": expect("a list of functions or tool names", lambda value: isinstance(value, list | tuple)),
     "max_tool_rounds": _count,
+    "hedge_after": _seconds,
+    "escalate_to": _models,
 }

@@ -26,12 +26,15 @@ class BaseAllowance(ABC):
     """The engine's side of an allowance. Only the engine calls these members."""
 
     _limits_cost: bool
-    # Pools are always reserved in this order, so two calls never wait for each other.
+    # Allowances are always reserved in this order, so two calls never wait for each other.
     _order: str
 
     @abstractmethod
-    async def _reserve(self, claim: Claim) -> tuple[Claim, object]:
-        """Hold `claim`, with fewer output tokens if less is left. Gives what is held, and a receipt."""
+    async def _reserve(self, claim: Claim, *, wait: bool = True) -> tuple[Claim, object] | None:
+        """Hold `claim`, with fewer output tokens if less is left. Gives what is held, and a receipt.
+
+        `None` if others have reserved the room, and it may not `wait`.
+        """
 
     @abstractmethod
     async def _settle(self, receipt: object, tokens: int, cost: float) -> None:

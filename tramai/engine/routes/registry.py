@@ -1,10 +1,11 @@
 """Names for providers and for lists of models."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
 
 from tramai.core.checks import mistakes
+from tramai.core.pool import Models, as_list
 from tramai.core.protocols.provider import Provider
 from tramai.service.settings import is_models
 
@@ -17,7 +18,7 @@ class ProviderRegistry:
     """
 
     providers: Mapping[str, Provider] | None = None
-    models: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
+    models: Mapping[str, Models] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         problems = []
@@ -30,18 +31,14 @@ class ProviderRegistry:
                 )
         for alias, models in self.models.items():
             if not is_models(models):
-                problems.append(f'The alias {alias!r} must be "provider:model", or a list of them.')
+                problems.append(f'The alias {alias!r} must be "provider:model", a Pool, or a list of them.')
         if problems:
             raise mistakes("The ProviderRegistry", problems)
         if self.providers is not None:
             object.__setattr__(self, "providers", MappingProxyType(dict(self.providers)))
-        aliases = {alias: as_names(models) for alias, models in self.models.items()}
+        aliases = {alias: as_list(models) for alias, models in self.models.items()}
         object.__setattr__(self, "models", MappingProxyType(aliases))
 
 
 def is_provider(value: object) -> bool:
     return not isinstance(value, type) and callable(getattr(value, "complete", None))
-
-
-def as_names(models: str | Sequence[str]) -> tuple[str, ...]:
-    return (models,) if isinstance(models, str) else tuple(models)

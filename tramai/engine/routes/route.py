@@ -1,13 +1,18 @@
 """A provider and a model, with all that the engine knows about them."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+import copy
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 from tramai.concurrency.per_loop import PerLoop
 from tramai.core.protocols.provider import MAX_CONCURRENCY
+from tramai.resilience.balancer import Balancer
 from tramai.resilience.breaker import CircuitBreaker
+from tramai.resilience.hedge_budget import HedgeBudget
+from tramai.resilience.load import Headroom, Latency
 from tramai.resilience.prices import Price, Tariff
 from tramai.resilience.state import RouteState
 
@@ -46,6 +51,11 @@ class Host:
 
 
 class Route:
+    """In a list of routes, the members of a pool stand side by side, each with the same `pool`."""
+
+    pool: Balancer | None = None
+    weight = 1.0
+
     def __init__(self, host: Host, model: str, policies: Policies) -> None:
         self.host = host
         self.model = model
@@ -54,8 +64,27 @@ class Route:
         self.health = policies.state._health(self.key, policies.breaker, policies.clock)
         self.circuit, self.hold = self.health.circuit, self.health.hold
         self.tariff = Tariff(self.name, host.vendor, model, policies.prices)
+        self.latency, self.headroom, self.hedges = Latency(), Headroom(), HedgeBudget()
+
+    def in_pool(self, pool: Balancer, weight: float) -> "Route":
+        """This route as a member. Its state stays shared with every other use of the route."""
+        member = copy.copy(self)
+        member.pool, member.weight = pool, weight
+        return member
+
+    def is_well(self, now: float) -> bool:
+        return not self.circuit.is_open(now) and self.hold.until <= now
 
     @property
     def may_be_unwell(self) -> bool:
         """False on the usual path, where there is no hold or breaker to look at."""
         return self.health.shared or bool(self.hold.until) or self.circuit.open_until is not None
+
+
+def cache_names(routes: Sequence[Route]) -> list[str | list[str]]:
+    """What a cache key says of `routes`. A pool is its members, whatever their order and weights."""
+    names: list[str | list[str]] = []
+    for pool, group in groupby(routes, lambda route: route.pool):
+        keys = [route.key for route in group]
+        names += keys if pool is None else [sorted(keys)]
+    return names

@@ -55,9 +55,12 @@ class Admission(Generic[Reply]):
                     await host.prepare(route.model)
                 self.exchange = self._work.exchange(route)
                 spending = self.spending = Spending(self.exchange, route, limits)
+                is_hedge = self._candidate.hedges is not None
+                if is_hedge and not spending.fits_budget_twice():
+                    self._candidate.skip_if_hedge()
                 spending.fit_budget()
-                if limits.allowances:
-                    await spending.reserve()
+                if limits.allowances and not await spending.reserve(wait=not is_hedge):
+                    self._candidate.skip_if_hedge()
                 if host.rate_limiter is None:
                     await self._take_slot()
                 else:
@@ -81,6 +84,7 @@ class Admission(Generic[Reply]):
             limits.tally.attempts, route, limits.clock(), timeout, limits.observers, on_first_piece
         )
         self._attempt = attempt
+        self._candidate.began(attempt)
         return attempt
 
     async def __aexit__(self, *_: object) -> None:
@@ -111,6 +115,7 @@ class Admission(Generic[Reply]):
             if not self._probing:
                 candidate.skip_if_barred(now)
             if (left := candidate.hold_left(now)) > 0:
+                candidate.skip_if_hedge()
                 if holds_slot:
                     return False
                 wait = delay(limits.retry, 0, left, limits.random())
@@ -128,7 +133,9 @@ class Admission(Generic[Reply]):
     async def _take_slot(self) -> None:
         host = self._candidate.route.host
         self._candidate.limits.deadline.waits_for(_SLOT, host.name)
-        await (slots := host.slots()).acquire()
+        if (slots := host.slots()).locked():
+            self._candidate.skip_if_hedge()
+        await slots.acquire()
         self._slot = slots
 
     def _free_slot(self) -> None:
@@ -141,6 +148,8 @@ class Admission(Generic[Reply]):
         candidate = self._candidate
         host, tell = candidate.route.host, candidate.limits.observers.event
         candidate.skip_if_rate_limited(tokens, is_next=False)
+        if limiter.has_line():
+            candidate.skip_if_hedge()
 
         def name_the_wait() -> None:
             is_limited = not host.slots().locked() or limiter.expected_wait(tokens, is_next=True) > 0
@@ -155,6 +164,7 @@ class Admission(Generic[Reply]):
                     if await limiter.try_take(self._ticket, tokens, tell):
                         return
                     self._free_slot()
+                    candidate.skip_if_hedge()
                     candidate.skip_if_rate_limited(tokens, is_next=True)
                     name_the_wait()
                     await limiter.take(self._ticket, tokens, tell)
@@ -181,6 +191,8 @@ class Admission(Generic[Reply]):
 
     async def _note_verdict(self, attempt: Attempt) -> None:
         limits, route, failure = self._candidate.limits, attempt.route, attempt.failure
+        outage, usage = is_outage(attempt, limits), self.spending.usage if self.spending else None
+        counts_now = self._candidate.ended(attempt, usage, is_outage=outage)
         if attempt.answered:
             await _count_success(attempt)
         elif failure is not None:
@@ -188,8 +200,8 @@ class Admission(Generic[Reply]):
                 await route.health.held(
                     failure.retry_after, limits.retry.max_retry_after, limits.observers.event
                 )
-            if self._probing and is_outage(attempt, limits):  # a probe is one request
-                await count_failure(route, limits, probe=True)
+            if counts_now or (self._probing and outage):  # a probe is one request
+                await count_failure(route, limits, probe=self._probing)
 
     async def _pass_probe(self) -> None:
         """A stream may last for minutes, and its first piece already shows that the route is back."""

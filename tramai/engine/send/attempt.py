@@ -1,5 +1,6 @@
 """One attempt, from its admission to its outcome."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -9,7 +10,7 @@ from tramai.engine.send.admission import Admission, is_outage
 from tramai.engine.send.candidate import Candidate, Skipped
 from tramai.engine.send.limits import Wait
 from tramai.engine.send.spending import Spending
-from tramai.engine.send.work import Work
+from tramai.engine.send.work import Attempt, Work
 
 Reply = TypeVar("Reply")
 
@@ -36,13 +37,17 @@ class Failed:
     can_repeat: bool = True  # no part of the reply has reached the caller
 
 
-async def attempt(work: Work[Reply], candidate: Candidate) -> Sent[Reply] | Failed:
+async def attempt(
+    work: Work[Reply], candidate: Candidate, on_begin: Callable[[Attempt], None] | None = None
+) -> Sent[Reply] | Failed:
     """Send `work` to one route, once. Only what ends the whole call is raised."""
     limits, route = candidate.limits, candidate.route
     try:
         async with Admission(work, candidate) as admission:
             exchange, spending, this = admission.exchange, admission.spending, admission.begin()
             assert spending is not None
+            if on_begin is not None:
+                on_begin(this)
             limits.deadline.waits_for(_REPLY, route.name)
             if limits.observers.lanes:
                 limits.observers.event(
@@ -54,7 +59,10 @@ async def attempt(work: Work[Reply], candidate: Candidate) -> Sent[Reply] | Fail
                 )
             try:
                 with this.timeout:
-                    return Sent(await exchange.run(this), route, this.id, spending)
+                    reply = await exchange.run(this)
+                if not this.falls_short:
+                    this.claim()
+                return Sent(reply, route, this.id, spending)
             except ProviderError as error:
                 if error is not this.failure:  # an interceptor's
                     raise

@@ -4,8 +4,10 @@ import math
 from collections.abc import Sequence
 
 from tramai.core.errors import CircuitOpenError, DeadlineExceededError, ProviderError
+from tramai.core.usage import Usage
 from tramai.engine.routes.route import Route
 from tramai.engine.send.limits import Limits
+from tramai.engine.send.work import Attempt
 
 
 class Skipped(Exception):
@@ -16,14 +18,39 @@ class Skipped(Exception):
 
 
 class Candidate:
-    """One of a request's routes. `failure` is how the latest attempt there failed."""
+    """One of a request's routes.
 
-    __slots__ = ("_position", "_routes", "failure", "limits", "route")
+    `failure` is how the latest attempt there failed, and `hedges` the slow attempt that this one is to race.
+    """
+
+    __slots__ = ("_position", "_routes", "failure", "hedges", "limits", "route")
 
     def __init__(self, routes: Sequence[Route], position: int, limits: Limits) -> None:
         self._routes, self._position, self.limits = routes, position, limits
         self.route = routes[position]
         self.failure: ProviderError | None = None
+        self.hedges: Attempt | None = None
+
+    @property
+    def later(self) -> Sequence[Route]:
+        """The routes that come after this one, or after its pool."""
+        return self._routes[self._position + 1 :]
+
+    def again(self) -> "Candidate":
+        """The same route, for an attempt beside this one."""
+        return Candidate(self._routes, self._position, self.limits)
+
+    def skip_if_hedge(self) -> None:
+        """Called before any wait: a hedge that had to wait would only add to the load."""
+        if self.hedges is not None:
+            raise Skipped(ProviderError("A hedge does not wait.", route=self.route.name))
+
+    def began(self, attempt: Attempt) -> None:
+        """The request is on its way."""
+
+    def ended(self, attempt: Attempt, usage: Usage | None, *, is_outage: bool) -> bool:
+        """True if the attempt counts against the breaker now, before the route is given up."""
+        return False
 
     def is_barred(self, now: float) -> bool:
         """True if its breaker is open, unless all are and the breaker only steers."""
@@ -88,7 +115,7 @@ class Candidate:
         return max(wait / (1 + self.limits.retry.jitter_ratio), self.route.hold.capped_until - now)
 
     def _fallbacks(self, now: float) -> list[Route]:
-        return [route for route in self._routes[self._position + 1 :] if not route.circuit.is_open(now)]
+        return [route for route in self.later if not route.circuit.is_open(now)]
 
     def _outlasts_patience(self, until: float, now: float) -> bool:
         return until - now > self.limits.retry.max_retry_after or until >= self.limits.deadline.at

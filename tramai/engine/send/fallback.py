@@ -5,9 +5,12 @@ from typing import TypeVar
 
 from tramai.core.errors import CircuitOpenError, ProviderError, RoutesExhaustedError
 from tramai.engine.routes.route import Route
-from tramai.engine.send.attempt import Failed, Sent, attempt
+from tramai.engine.send.attempt import Failed, Sent
 from tramai.engine.send.candidate import Candidate
+from tramai.engine.send.handover import send_to_pool
+from tramai.engine.send.hedge import hedged_attempt
 from tramai.engine.send.limits import Limits
+from tramai.engine.send.members import Members
 from tramai.engine.send.retries import Retries
 from tramai.engine.send.work import Work
 
@@ -19,8 +22,14 @@ async def send(work: Work[Reply], routes: Sequence[Route], limits: Limits) -> Se
     errors: tuple[ProviderError, ...] = ()
     attempts = limits.tally.attempts
     while len(errors) < len(routes):
+        if routes[len(errors)].pool is not None:
+            pooled = await send_to_pool(work, Members(routes, len(errors), limits))
+            if isinstance(pooled, Sent):
+                return pooled
+            errors += pooled
+            continue
         candidate = Candidate(routes, len(errors), limits)
-        first = await attempt(work, candidate)
+        first = await hedged_attempt(work, candidate)
         outcome = await Retries(work, candidate).run(first) if isinstance(first, Failed) else first
         if isinstance(outcome, Sent):
             return outcome

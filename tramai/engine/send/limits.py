@@ -113,3 +113,8 @@ class Limits:
     clock: Callable[[], float]
     random: Callable[[], float]
     check_open: Callable[[], None]  # raises once the engine is closed
+    hedge_after: float | None = None
+    # A pool keeps to one member for the vendor's prompt cache: the route of the turn's last reply, and
+    # else the one that the conversation's id leads to.
+    stay_with: str | None = None
+    conversation: str | None = None

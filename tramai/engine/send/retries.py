@@ -5,9 +5,10 @@ from typing import Any, Generic, TypeVar
 from tramai.core.backoff import keep_trying
 from tramai.core.errors import DeadlineExceededError, ProviderError
 from tramai.engine.send.admission import count_failure
-from tramai.engine.send.attempt import Failed, Sent, attempt
+from tramai.engine.send.attempt import Failed, Sent
 from tramai.engine.send.candidate import Candidate
-from tramai.engine.send.limits import Wait
+from tramai.engine.send.hedge import hedged_attempt
+from tramai.engine.send.limits import Limits, Wait
 from tramai.engine.send.work import Work
 from tramai.resilience.retry import delay
 
@@ -31,7 +32,7 @@ class Retries(Generic[Reply]):
             if self._retry(first):
                 outcome = await keep_trying(
                     outcome,
-                    lambda: attempt(self._work, self._candidate),
+                    lambda: hedged_attempt(self._work, self._candidate),
                     retry=self._retry,
                     wait=self._wait,
                     stop=self._stop,
@@ -51,10 +52,8 @@ class Retries(Generic[Reply]):
             await self._give_up()
         if self._too_late is not None:
             raise self._too_late
-        accepts = self._limits.retry.fallback_on
-        if outcome.can_repeat and (is_transient or (accepts is not None and accepts(failure))):
-            return failure
-        raise failure
+        check_can_leave(outcome, self._limits)
+        return failure
 
     async def _give_up(self) -> None:
         """A call that exhausts a route is one failure for its breaker, however many attempts it made."""
@@ -90,6 +89,18 @@ class Retries(Generic[Reply]):
         return self._too_late is not None
 
     async def _announce(self, _: Any, retries_made: int, wait: float) -> None:
-        name = self._candidate.route.name
-        self._limits.deadline.waits_for(_RETRY, name)
-        self._limits.observers.event("retry.scheduled", route=name, attempt=retries_made + 2, delay=wait)
+        announce_retry(self._candidate, retries_made + 2, wait)
+
+
+def check_can_leave(outcome: Failed, limits: Limits) -> None:
+    """Raise the failure, unless another route may be asked in this one's place."""
+    failure, accepts = outcome.error, limits.retry.fallback_on
+    is_transient = failure.retryable or failure.out_of_quota
+    if not (outcome.can_repeat and (is_transient or (accepts is not None and accepts(failure)))):
+        raise failure
+
+
+def announce_retry(candidate: Candidate, attempt: int, wait: float) -> None:
+    name, limits = candidate.route.name, candidate.limits
+    limits.deadline.waits_for(_RETRY, name)
+    limits.observers.event("retry.scheduled", route=name, attempt=attempt, delay=wait)

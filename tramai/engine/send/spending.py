@@ -46,8 +46,19 @@ class Spending:
             self._cut_by = name
             self._exchange.limit_output(room - expected)
 
-    async def reserve(self) -> None:
-        """Hold the most that the request can spend, in each allowance. This may lower its output limit."""
+    def fits_budget_twice(self) -> bool:
+        """Whether the budget covers the most that this request and a like one in flight can spend."""
+        budget = self._limits.budget
+        if budget is None or budget.hard_per_operation is None:
+            return True
+        most = self._input_tokens() + self._output_tokens(DEFAULT_OUTPUT_TOKENS)
+        return self._used_before + 2 * min(most, budget.hard_per_attempt or most) <= budget.hard_per_operation
+
+    async def reserve(self, *, wait: bool) -> bool:
+        """Hold the most that the request can spend, in each allowance. This may lower its output limit.
+
+        False if other calls have reserved the room, and it may not `wait` for them.
+        """
         output = self._output_tokens(DEFAULT_OUTPUT_TOKENS)
         claim = self._claim(self._input_tokens(), output)
         for allowance in self._limits.allowances:
@@ -57,11 +68,14 @@ class Spending:
                     "twice. Give them different names, or use one with both limits."
                 )
             self._limits.deadline.waits_for(_ALLOWANCE, repr(allowance))
-            claim, receipt = await allowance._reserve(claim)
+            if (held := await allowance._reserve(claim, wait=wait)) is None:
+                return False
+            claim, receipt = held
             self.reserved = (*self.reserved, (allowance, receipt))
         if claim.output_tokens < output:
             self._cut_by = "allowance"
         self._exchange.limit_output(claim.output_tokens)
+        return True
 
     def expected_tokens(self) -> int:
         """What a rate limit counts until the real usage is known."""

@@ -23,12 +23,19 @@ class Attempt:
     timeout: Timeout  # a stream restarts it at each sign of life
     observers: Observers
     on_first_piece: Callable[[], Awaitable[None]] | None  # for a stream to await, before it hands that on
+    on_claim: Callable[[], None] | None = None  # set while it may have a rival
     answered: bool = False
+    falls_short: bool = False  # its reply is cut off or refused, so a rival should go on
     failure: ProviderError | None = None
+
+    def claim(self) -> None:
+        """Win against a hedged rival. A stream calls this before it hands anything on."""
+        if self.on_claim is not None:
+            self.on_claim()
 
     def fail(self, error: ProviderError) -> ProviderError:
         """Mark `error` as the provider's own. Any other exception ends the call, with no retry."""
-        error.route, self.failure = self.route.name, error
+        error.route, error.attempt, self.failure = self.route.name, self.id, error
         self.observers.tell("on_provider_failure", error)
         return error
 

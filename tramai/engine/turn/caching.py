@@ -12,6 +12,7 @@ from pydantic_core import to_json
 from tramai.core.messages import Message
 from tramai.core.protocols.provider import SchemaMode
 from tramai.engine.call import Call
+from tramai.engine.routes.route import cache_names
 from tramai.engine.send.limits import Wait
 from tramai.engine.turn.answer import read_answer
 from tramai.engine.turn.loop import advance
@@ -93,7 +94,7 @@ def _key(call: Call, intercepted: Sequence[Message]) -> str:
     binding, runtime = call.binding, call.runtime
     parts = [
         _VERSION,
-        [route.key for route in binding.routes],
+        cache_names(binding.routes),
         (binding.settings.temperature, binding.settings.max_tokens, binding.settings.extra_body),
         (binding.output.schema or binding.output.type is str, _kind(runtime.structured_output)),
         call.options.namespace,
@@ -102,6 +103,8 @@ def _key(call: Call, intercepted: Sequence[Message]) -> str:
     ]
     if call.earlier:  # only then, so that other calls keep their keys
         parts.append([(_described(message), message.is_error) for message in call.earlier])
+    if binding.escalation:
+        parts.append({"escalate_to": cache_names(binding.escalation)})
     return hashlib.sha256(to_json(parts, fallback=repr)).hexdigest()
 
 

@@ -98,7 +98,9 @@ async def accept(call: Call, sent: Sent[ChatReply]) -> Message:
         tally.citations = list(dict.fromkeys([*tally.citations, *response.citations]))
     if call.observers.lanes:
         # A vendor's own data can repeat the text as it was before the interceptors.
-        call.observers.tell("on_provider_response", replace(response, route=name, provider_data=None))
+        call.observers.tell(
+            "on_provider_response", replace(response, route=name, provider_data=None, attempt=sent.attempt)
+        )
     if logs.wants_prompts():
         log_exchange(call.context, sent.reply.request.messages, response.content)
     sent.spending.check(cut=response.finish_reason == "length")
@@ -157,6 +159,7 @@ class _Exchange:
 
     async def run(self, attempt: Attempt) -> ChatReply:
         request = self._request
+        object.__setattr__(request, "attempt", attempt.id)  # nobody has seen it yet, and a copy is slow
         if attempt.observers.lanes:
             plain = [replace(message, provider_data=None) for message in request.messages]
             attempt.observers.tell("on_provider_request", replace(request, messages=plain))
@@ -181,6 +184,7 @@ class _Exchange:
         async with aclosing(reply):
             async for part in reply:
                 if not self._has_started:
+                    attempt.claim()
                     self._start(events)
                 if not isinstance(part, str):
                     response = part
@@ -208,11 +212,13 @@ class _Exchange:
                 if type(part) is Reasoning:
                     if part.text and self._request.show_reasoning:
                         timeout.pause()
+                        attempt.claim()
                         yield part
                 elif not isinstance(part, str):
                     self._checked(attempt, part)
                 elif part:
                     timeout.pause()
+                    attempt.claim()
                     self._text.append(part)
                     if attempt.on_first_piece is not None and len(self._text) == 1:
                         await attempt.on_first_piece()
@@ -245,6 +251,7 @@ class _Exchange:
                 f"as finish_reason. It gave {type(response.content).__name__} and {response.finish_reason!r}."
             )
         if self._call.runtime.interceptors.all:
-            response = replace(response, route=name)
+            response = replace(response, route=name, attempt=attempt.id)
         self._response, attempt.answered = response, True
+        attempt.falls_short = response.finish_reason in ("length", "refusal")
         return response

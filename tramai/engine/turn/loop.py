@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from tramai.core.errors import StructuredOutputError, ToolLoopError
+from tramai.core.errors import StructuredOutputError, ToolLoopError, TruncatedOutputError
 from tramai.core.messages import Message, ToolSpec
 from tramai.core.usage import NO_USAGE
 from tramai.engine.call import Call
@@ -11,6 +11,7 @@ from tramai.engine.send.fallback import send
 from tramai.engine.send.limits import Wait
 from tramai.engine.turn.answer import Answer, read_answer
 from tramai.engine.turn.chat import Chat, accept
+from tramai.engine.turn.escalation import current_routes, escalate
 from tramai.engine.turn.state import Turn
 from tramai.engine.turn.tool_round import Round
 from tramai.service.inputs.validators import Refused
@@ -30,12 +31,19 @@ async def advance(call: Call, turn: Turn) -> Answer:
     tools, specs = await _tools(call) if call.binding.tools else (_NO_TOOLS, ())
     used_before = turn.usage
     limits = call.limits(used_before.total_tokens)
+    limits.stay_with = turn.open_reply.route if turn.open_reply else None
     while True:
         if turn.open_reply is not None:
             await Round(call, turn, tools).answer(turn.open_reply)
-        sent = await send(Chat(call, turn.messages, specs), call.binding.routes, limits)
+        sent = await send(Chat(call, turn.messages, specs), current_routes(call, turn), limits)
+        limits.stay_with = sent.route.name
         turn.usage = call.tally.usage if used_before is NO_USAGE else used_before + call.tally.usage
-        reply = await accept(call, sent)
+        try:
+            reply = await accept(call, sent)
+        except TruncatedOutputError:
+            if await escalate(call, turn, "cut_off", "The reply was cut off."):
+                continue
+            raise
         if reply.tool_calls:
             _open_round(turn, reply, call.binding.settings.max_tool_rounds)
             continue
@@ -66,7 +74,7 @@ def _open_round(turn: Turn, reply: Message, most_rounds: int) -> None:
 
 
 async def _ask_for_repair(call: Call, turn: Turn, reply: Message, error: ValueError) -> None:
-    """Add an invalid reply to the turn, with what is wrong with it. Raises if it may not be asked again."""
+    """Add an invalid reply to the turn, with what is wrong, or escalate. Raises if neither may be done."""
     events, interceptors, reason = call.events, call.runtime.interceptors, str(error)
     correction = [Message("user", _BEFORE_REASON + reason + _AFTER_REASON)]
     # A validator has the arguments as they were given, so its reason may hold what an interceptor hides.
@@ -77,9 +85,13 @@ async def _ask_for_repair(call: Call, turn: Turn, reply: Message, error: ValueEr
         reason = reason.removeprefix(_BEFORE_REASON).removesuffix(_AFTER_REASON)
         error.args = (reason,)
     call.observers.tell("on_structured_parse_failure", reply.content, reason)
+    if await escalate(call, turn, "invalid", reason):
+        return
     is_final = events is not None and events.yielded and not events.shows_all
     if is_final or turn.repairs >= call.binding.settings.max_repairs:
-        raise StructuredOutputError(reply.content, turn.repairs + 1, reason=reason) from error
+        raise StructuredOutputError(
+            reply.content, turn.repairs + turn.escalated + 1, reason=reason
+        ) from error
     if events is not None:
         events.why_again = reason
     if not is_unseen:

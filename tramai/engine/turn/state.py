@@ -28,6 +28,7 @@ class Turn:
     tool_results: dict[str, ToolResult] = field(default_factory=dict)  # by tool and arguments
     rounds: int = 0
     repairs: int = 0
+    escalated: bool = False
     usage: Usage = NO_USAGE
     quotable: list[str] = field(default_factory=list)  # the arguments' text, if the answer has a Quoted
 

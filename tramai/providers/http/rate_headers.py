@@ -1,0 +1,45 @@
+"""Reads the headers in which OpenAI, Anthropic and those who copy them say what is left of a rate limit."""
+
+import re
+import time
+from collections.abc import Iterable
+from datetime import datetime
+
+from tramai.core.protocols.headroom import HEADROOM_LISTENER, LimitLeft
+
+# The header with what is left, the one with the time of its reset, and whether it counts tokens.
+_LIMITS = [
+    (remaining.format(kind).encode(), reset.format(kind).encode(), kind != "requests")
+    for remaining, reset, kinds in (
+        ("x-ratelimit-remaining-{}", "x-ratelimit-reset-{}", ("requests", "tokens")),
+        ("anthropic-ratelimit-{}-remaining", "anthropic-ratelimit-{}-reset", ("requests", "tokens")),
+    )
+    for kind in kinds
+]
+_DURATION = re.compile(r"(?:(\d+)h)?(?:(\d+)m)?(?:([\d.]+)(?:s|$))?(?:([\d.]+)ms)?")  # such as 2m59.56s
+_LONGEST_VALUE = 40
+
+
+def report_headroom(headers: Iterable[tuple[bytes, bytes]]) -> None:
+    """Pass on what a reply's raw `headers` say, if a pool is listening."""
+    if (listener := HEADROOM_LISTENER.get()) is None:
+        return
+    found = {name.lower(): value for name, value in headers if len(value) <= _LONGEST_VALUE}
+    limits = [
+        LimitLeft(int(found[remaining]), is_tokens, _seconds(found.get(reset, b"").decode("latin-1")))
+        for remaining, reset, is_tokens in _LIMITS
+        if found.get(remaining, b"").isdigit()  # Azure writes -1 for "unknown"
+    ]
+    if limits:
+        listener(limits)
+
+
+def _seconds(text: str) -> float | None:
+    """How long until a reset, which is written as a duration or as a time."""
+    try:
+        if text and (duration := _DURATION.fullmatch(text)):
+            hours, minutes, seconds, milliseconds = (float(part or 0) for part in duration.groups())
+            return hours * 3600 + minutes * 60 + seconds + milliseconds / 1000
+        return datetime.fromisoformat(text).timestamp() - time.time()
+    except (ValueError, OverflowError):
+        return None
