@@ -7,7 +7,9 @@ from collections.abc import AsyncGenerator, Mapping
 from functools import cached_property
 from typing import Any
 
+from tramai.concurrency.bounded_threads import off_the_loop
 from tramai.core.checks import check_number
+from tramai.core.embeddings import EmbeddingLimits, Vectors
 from tramai.core.errors import ConfigurationError, ProviderError
 from tramai.core.messages import ModelRequest, ModelResponse
 from tramai.core.protocols.provider import MAX_CONCURRENCY, SchemaMode
@@ -19,6 +21,13 @@ from tramai.providers.http.transport import MAX_BODY, MAX_ERROR_BODY, Incoming, 
 from tramai.providers.reading import StreamReading, read_body
 from tramai.providers.wire import FORMATS
 from tramai.providers.wire.common import Format
+from tramai.providers.wire.embeddings import (
+    MAX_VECTORS_BODY,
+    OPENAI_EMBEDDINGS,
+    EmbeddingFormat,
+    as_too_long,
+    read_vectors,
+)
 
 _MAX_MESSAGE = 1000
 _DRAIN_SECONDS = 0.1
@@ -133,6 +142,29 @@ class HttpProvider:
         chunk = b""  # Error trackers record a frame's variables, and this one may hold an echoed key.
         raise failure
 
+    def _embedding_format(self) -> EmbeddingFormat | None:
+        return OPENAI_EMBEDDINGS if self._vendor.api in ("chat", "responses") else None
+
+    @property
+    def _embedding_limits(self) -> EmbeddingLimits | None:
+        wire = self._embedding_format()
+        return None if wire is None else wire.limits
+
+    async def _embed(self, request: ModelRequest, /) -> Vectors:
+        wire, incoming = self._embedding_format(), None
+        assert wire is not None
+        try:
+            incoming = await self._send(wire, request, stream=False)
+            try:
+                if incoming.status >= 300:
+                    raise as_too_long(await self._refused(incoming))
+                return await off_the_loop(read_vectors, wire, await incoming.read(MAX_VECTORS_BODY))
+            finally:
+                await incoming.aclose()
+        except self._failures as error:
+            failure = self._safe(error, incoming)
+        raise failure
+
     async def aclose(self) -> None:
         """Close the connections. A later request opens new ones."""
         if "_transport" in vars(self):
@@ -153,11 +185,11 @@ class HttpProvider:
     def _format(self, request: ModelRequest) -> Format:
         return FORMATS[self._api or self._vendor.api]
 
-    async def _send(self, wire: Format, request: ModelRequest, *, stream: bool) -> Incoming:
+    async def _send(self, wire: Format | EmbeddingFormat, request: ModelRequest, *, stream: bool) -> Incoming:
         body = self._body(wire, request, stream=stream)
         return await self._transport.send(wire.path(request, stream), wire.headers, body)
 
-    def _body(self, wire: Format, request: ModelRequest, *, stream: bool) -> dict[str, Any]:
+    def _body(self, wire: Format | EmbeddingFormat, request: ModelRequest, *, stream: bool) -> dict[str, Any]:
         self.check(request.model)
         body = wire.write(request, self._vendor)
         if stream:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, get_args, get_origin
 
 from tramai.core.call_events import CallEvent, CallFinished
+from tramai.core.embeddings import is_embedding
 from tramai.core.errors import ConfigurationError
 from tramai.core.results import Partial, Result, StreamChunk
 
@@ -21,14 +22,16 @@ class Returns:
     blocking: bool
     with_report: bool = False
     stream: StreamKind | None = None
+    embeds: Literal["one", "many"] | None = None
 
 
 def read_returns(annotation: Any, *, is_async: bool) -> Returns:
     origin = get_origin(annotation) or annotation
     if not _is_stream(origin):
-        if origin is Result:
-            return Returns(_whole(_inner(annotation)), not is_async, with_report=True)
-        return Returns(_whole(annotation), not is_async)
+        whole = _whole(_inner(annotation) if origin is Result else annotation)
+        return Returns(whole, not is_async, with_report=origin is Result, embeds=_embeds(whole))
+    if _holds_embedding(annotation):
+        raise ConfigurationError("Embeddings cannot be streamed. Return list[Embedding].")
     if is_async:
         raise ConfigurationError("A stream is declared with plain `def`. Remove `async`, and any `yield`.")
     piece, blocking = _inner(annotation), origin in _BLOCKING_STREAMS
@@ -41,6 +44,20 @@ def read_returns(annotation: Any, *, is_async: bool) -> Returns:
     if _kind(piece) is Partial:
         return Returns(_whole(_inner(piece)), blocking, stream="partials")
     return Returns(list[_whole(piece)], blocking, stream="items")  # type: ignore[misc]
+
+
+def _embeds(annotation: Any) -> Literal["one", "many"] | None:
+    if is_embedding(annotation):
+        return "one"
+    if get_origin(annotation) in (list, abc.Sequence) and any(map(is_embedding, get_args(annotation))):
+        return "many"
+    if _holds_embedding(annotation):  # a language model would make the numbers up
+        raise ConfigurationError("An Embedding can only be returned as Embedding or list[Embedding].")
+    return None
+
+
+def _holds_embedding(annotation: Any) -> bool:
+    return is_embedding(annotation) or any(map(_holds_embedding, get_args(annotation)))
 
 
 def _kind(annotation: Any) -> Any:

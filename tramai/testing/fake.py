@@ -11,9 +11,10 @@ from pydantic_core import to_json
 
 from tramai.concurrency.threads import resolved
 from tramai.core.call_events import Reasoning
+from tramai.core.embeddings import EmbeddingLimits, Vectors
 from tramai.core.errors import ConfigurationError
 from tramai.core.messages import Message, ModelRequest, ModelResponse, ToolCall
-from tramai.core.tokens import message_tokens, request_tokens
+from tramai.core.tokens import message_tokens, request_tokens, text_tokens
 from tramai.core.usage import Usage
 from tramai.providers.think import strip_think
 from tramai.testing.script import Delayed, Streamed, is_exception
@@ -24,9 +25,13 @@ class FakeProvider:
 
     A reply is text, a value (sent as JSON), a `ModelResponse`, an exception to raise, or what `tool_call`,
     `streamed` or `delayed` gives.
+
+    In an embedding request each text is one message. A reply is a list with a vector for each, or one
+    vector, and then each further text takes a reply of its own.
     """
 
     name = "fake"
+    _embedding_limits = EmbeddingLimits(texts=2048, tokens=300_000)
 
     def __init__(self, replies: Iterable[Any] | Callable[[ModelRequest], Any] = ()) -> None:
         if isinstance(replies, str | dict) or not (callable(replies) or isinstance(replies, Iterable)):
@@ -58,8 +63,20 @@ class FakeProvider:
             yield word
         yield response
 
+    async def _embed(self, request: ModelRequest, /) -> Vectors:
+        vectors = _vectors(await _arrived(await self._next(request)))
+        if self._function is not None and len(vectors) == 1 < len(request.messages):
+            vectors = []  # the function embeds one text, and may have read any of the messages
+        if len(vectors) <= 1:
+            for message in request.messages[len(vectors) :]:
+                vectors += _vectors(await _arrived(await self._reply(replace(request, messages=[message]))))
+        return Vectors(vectors, Usage(sum(text_tokens(each.content) for each in request.messages), 0))
+
     async def _next(self, request: ModelRequest) -> Any:
         self.requests.append(request)
+        return await self._reply(request)
+
+    async def _reply(self, request: ModelRequest) -> Any:
         if self._function is not None:
             return await resolved(self._function(request))
         try:
@@ -77,6 +94,13 @@ async def _arrived(reply: Any) -> Any:
     if is_exception(reply):
         raise reply
     return reply
+
+
+def _vectors(reply: Any) -> list[list[float]]:
+    if isinstance(reply, str | dict) or not isinstance(reply, Iterable):
+        raise AssertionError(f"An embedding request needs a vector or a list of them, not {reply!r}.")
+    items = list(reply)
+    return [list(each) for each in items] if items and isinstance(items[0], Iterable) else [items]
 
 
 def _response(request: ModelRequest, reply: Any) -> ModelResponse:

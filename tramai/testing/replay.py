@@ -12,8 +12,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from tramai.core.embeddings import EmbeddingLimits, Vectors
 from tramai.core.errors import ConfigurationError, ProviderError
-from tramai.core.messages import ModelRequest, ModelResponse
+from tramai.core.messages import ModelRequest, ModelResponse, OutputSchema
 from tramai.core.protocols.provider import Provider, SchemaMode
 from tramai.engine.routes.registry import is_provider
 from tramai.providers.base import HttpProvider
@@ -22,6 +23,8 @@ from tramai.testing.guard import recording
 from tramai.testing.recording import Exchange, Failure, Recording, Reply, as_text, described, load, save
 
 _LIMITS = ("max_concurrency", "requests_per_minute", "tokens_per_minute")
+# An embedding request is recorded as a chat request with this schema, and its vectors as the reply's text.
+_VECTORS = OutputSchema("embeddings", {})
 _SMALL_FILE = 1 << 18
 _DIFF_LINES = 60
 
@@ -31,6 +34,9 @@ class ReplayProvider:
 
     With `record_from`, it sends each request to that provider instead, and keeps the reply in the file.
     """
+
+    # The same in recording and in replay, so that a long list is split in the same places.
+    _embedding_limits = EmbeddingLimits(texts=100, tokens=300_000)
 
     def __init__(self, path: str | os.PathLike[str], *, record_from: Provider | None = None) -> None:
         self._path = Path(path).absolute()
@@ -99,6 +105,18 @@ class ReplayProvider:
             finally:
                 if hasattr(parts, "aclose"):
                     await parts.aclose()
+
+    async def _embed(self, request: ModelRequest, /) -> Vectors:
+        marked = replace(request, output_schema=_VECTORS)
+        if self._source is None:
+            response = _ending(self._recorded(marked))
+            return Vectors(json.loads(response.content), response.usage, response.model)
+        if getattr(self._source, "_embedding_limits", None) is None:
+            raise ConfigurationError(f"The embeddings of the provider {self.name} cannot be recorded.")
+        with self._taking(marked) as reply, recording():
+            given: Vectors = await self._source._embed(request)
+            reply.response = ModelResponse(json.dumps(given.vectors), usage=given.usage, model=given.model)
+            return given
 
     async def aclose(self) -> None:
         """Write what is not yet in the file, and close the recorded provider."""

@@ -1,8 +1,10 @@
-"""Finds the GGUF file for a model name, and keeps fetched models in the user's cache folder."""
+"""Finds the files of a model, and keeps fetched models in the user's cache folder."""
 
 import os
 import re
 import shutil
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
@@ -37,28 +39,38 @@ def check_name(model: str) -> None:
 
 
 def model_file(model: str) -> Path:
-    """The file for a path or a Hugging Face name."""
+    """The GGUF file for a path or a Hugging Face name."""
     if is_path(model):
         return existing_file(model)
+    return stored(model, f"{quote(model.replace('/', '--'), safe='')}.{_FORMAT}.gguf", partial(_build, model))
+
+
+def stored(model: str, name: str, build: Callable[[Path], Path]) -> Path:
+    """The file or folder `name` in the cache. If it is missing, `build` makes it inside an empty folder."""
     from platformdirs import user_cache_path
 
     folder = Path(os.environ.get("TRAMAI_CACHE_DIR") or user_cache_path("tramai")).absolute() / "models"
-    path = folder / f"{quote(model.replace('/', '--'), safe='')}.{_FORMAT}.gguf"
     try:
-        if not path.exists():
-            _store(model, path)
+        if not (folder / name).exists():
+            _store(folder / name, build)
     except OSError as error:
         raise ConfigurationError(
             f"Cannot store {model!r} in {folder}: {error}. Set TRAMAI_CACHE_DIR to use another folder."
         ) from error
-    return path
+    return folder / name
 
 
-def _store(model: str, path: Path) -> None:
+def _build(model: str, work: Path) -> Path:
+    from tramai.providers.local.hub import fetch
+
+    built = fetch(model, work)
+    Server(built, context_size=256).stop()  # only a file that loads is kept
+    return built
+
+
+def _store(path: Path, build: Callable[[Path], Path]) -> None:
     """`path` appears whole or not at all."""
     from filelock import FileLock
-
-    from tramai.providers.local.hub import fetch
 
     path.parent.mkdir(parents=True, exist_ok=True)
     work = path.with_name("unfinished")
@@ -69,10 +81,10 @@ def _store(model: str, path: Path) -> None:
         shutil.rmtree(work, ignore_errors=True)
         try:
             work.mkdir()
-            built = fetch(model, work)
-            Server(built, context_size=256).stop()  # only a file that loads is kept
-            with built.open("rb+") as file:
-                os.fsync(file.fileno())
+            built = build(work)
+            for each in filter(Path.is_file, [built, *built.rglob("*")]):
+                with each.open("rb+") as file:
+                    os.fsync(file.fileno())
             built.replace(path)
         finally:
             shutil.rmtree(work, ignore_errors=True)

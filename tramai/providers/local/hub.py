@@ -10,7 +10,6 @@ from typing import TypeVar
 from huggingface_hub import HfApi, errors, logging
 
 from tramai.core.errors import ConfigurationError, ProviderError
-from tramai.providers.local import convert
 
 T = TypeVar("T")
 
@@ -21,27 +20,36 @@ _NOT_A_WHOLE_MODEL = re.compile(r"mmproj|-\d{5}-of-\d{5}\.gguf$")
 
 def fetch(model: str, folder: Path) -> Path:
     """A GGUF file in `folder` for `owner/model` or `owner/model:QUANTIZATION`."""
+    from tramai.providers.local import convert  # needs the extra `local`, which `download` does not
+
     repository, _, quantization = model.partition(":")
-    hub = HfApi()
 
-    def download(name: str) -> Path:
-        return Path(_ask(model, lambda: hub.hf_hub_download(repository, name, local_dir=folder)))
+    def get(name: str) -> Path:
+        return download(model, name, folder)
 
-    names = _ask(model, lambda: hub.list_repo_files(repository))
+    names = _ask(model, lambda: HfApi().list_repo_files(repository))
     ready = [name for name in names if name.endswith(".gguf") and not _NOT_A_WHOLE_MODEL.search(name)]
     if ready or quantization:
-        return download(_choose(repository, ready, quantization))
+        return get(_choose(repository, ready, quantization))
     if missing := _SOURCES - set(names):
         raise convert.unsupported(model, f"it has no {' or '.join(sorted(missing))}")
     try:
-        config = json.loads(download("config.json").read_bytes())
+        config = json.loads(get("config.json").read_bytes())
         convert.check_architecture(model, config)
-        tokenizer = json.loads(download("tokenizer.json").read_bytes())
-        convert.check_tokenizer(model, tokenizer, json.loads(download("tokenizer_config.json").read_bytes()))
-        convert.convert(config, tokenizer, download("model.safetensors"), folder / "model.gguf")
+        tokenizer = json.loads(get("tokenizer.json").read_bytes())
+        convert.check_tokenizer(model, tokenizer, json.loads(get("tokenizer_config.json").read_bytes()))
+        convert.convert(config, tokenizer, get("model.safetensors"), folder / "model.gguf")
     except convert.MALFORMED as error:
         raise convert.unsupported(model, f"its files are not as expected ({error!r})") from error
     return folder / "model.gguf"
+
+
+def download(model: str, name: str, folder: Path, revision: str | None = None) -> Path:
+    """The file `name` of a model, in `folder`."""
+    repository = model.partition(":")[0]
+    return Path(
+        _ask(model, lambda: HfApi().hf_hub_download(repository, name, local_dir=folder, revision=revision))
+    )
 
 
 def _choose(repository: str, names: list[str], quantization: str) -> str:
@@ -71,7 +79,8 @@ def _ask(model: str, request: Callable[[], T]) -> T:
     except Exception as error:  # the hub's client lets its HTTP library's errors through
         raise ProviderError(
             f"Cannot download {model!r} from Hugging Face: {error} "
-            "(The first use of a model needs the network. Without one, name a GGUF file.)"
+            "(The first use of a model needs the network. Without one, name a GGUF file, or copy the "
+            "cache folder from another machine.)"
         ) from error
     finally:
         logging.set_verbosity(verbosity)
