@@ -221,7 +221,7 @@ async def test_a_payload_codec_hides_the_runs_data(temporal_address):
 
 
 async def test_a_run_of_a_newer_release_is_refused(queue):
-    start = b'{"version": 2}'
+    start = b'{"version": 3}'
     await queue.client.start_workflow(
         wire.WORKFLOW, start, id=f"tramai:{queue.name}:r", task_queue=queue.name
     )

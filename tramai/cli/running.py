@@ -14,7 +14,7 @@ from tramai.cli.report import Exit, say
 from tramai.cli.stores import open_runs, open_sessions
 from tramai.core.errors import ConfigurationError, StoreError
 from tramai.engine.engine import TramaiEngine
-from tramai.flow import Event, Failed, Flow, FlowRunner, Journal, RunError, RunResult, lifecycle
+from tramai.flow import Event, Failed, Flow, FlowRunner, Journal, RunError, RunResult, deploys, lifecycle
 from tramai.flow.schedule.history import History
 
 
@@ -46,7 +46,7 @@ async def resume(arguments: Namespace, named: Named, stack: AsyncExitStack) -> t
     runs = open_runs(arguments, stack)
     history = History((await FlowRunner(runs=runs).journal(arguments.run_id)).events)
     flow = named.flow or _recorded_flow(history, named)
-    lifecycle.check_same_flow(flow._graph(), arguments.run_id, history)
+    deploys.check_same_flow(flow._graph(), arguments.run_id, history)
     answers = {} if named.text is None else _answers(flow, history, named.text, arguments)
     runner = FlowRunner(
         await stack.enter_async_context(named.engine or TramaiEngine(model=arguments.model)),
@@ -115,13 +115,16 @@ async def _follow(
         and not began
     ):
         raise ConfigurationError(result.failure.message)
-    outcome = report.outcome(await recorder.journal(run_id) if recorder else Journal(run_id, unrecorded))
+    journal = await recorder.journal(run_id) if recorder else Journal(run_id, unrecorded)
+    outcome = report.outcome(journal)
     status = outcome["status"]
-    if status == "paused":
-        choice = ["--request", outcome["requests"][0]["id"]] if len(outcome["requests"]) > 1 else []
-        advise("The run is paused.", "answer", *choice)
+    if status == "paused" and outcome["requests"]:
+        # Always by its id, or the same command would answer the next pause too.
+        advise("The run is paused.", "answer", "--request", outcome["requests"][0]["id"])
+    elif status == "paused":
+        advise(f"The run sleeps until {report.timestamp(History(journal.events).due or 0)}.", "resume")
     elif status == "failed":
-        force = ["--force"] if outcome["failure"]["code"] == "outcome_unknown" else []
+        force = ["--force"] if "force=True" in outcome["failure"]["message"] else []
         advise(f"The run failed ({outcome['failure']['code']}).", "resume", *force)
     # It is "running" if another process has resumed it already.
     return Exit.BUSY if status == "running" else Exit[status.upper()], report.as_text(outcome)

@@ -1,13 +1,18 @@
 """Images and documents that go to the model beside the prompt."""
 
+import base64
 import mimetypes
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from tramai.core.errors import ConfigurationError
 from tramai.core.messages import Attachment
+
+if TYPE_CHECKING:
+    from pydantic import GetCoreSchemaHandler
+    from pydantic_core import CoreSchema
 
 _SIGNATURES = {
     b"\x89PNG\r\n\x1a\n": "image/png",
@@ -40,6 +45,23 @@ class _File(Attachment):
             )
 
     @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: "GetCoreSchemaHandler") -> "CoreSchema":
+        """In JSON, `data` is text if it is UTF-8, and else `{"base64": text}`."""
+        from pydantic_core import core_schema
+
+        schema = handler(source)
+        described: Any = handler.resolve_ref_schema(schema)
+        [data] = [field["schema"] for field in described["schema"]["fields"] if field["name"] == "data"]
+        data["schema"] = core_schema.no_info_before_validator_function(
+            _from_json,
+            core_schema.nullable_schema(core_schema.bytes_schema()),
+            serialization=core_schema.plain_serializer_function_ser_schema(
+                _to_json, when_used="json-unless-none"
+            ),
+        )
+        return schema
+
+    @classmethod
     def from_bytes(cls, data: bytes, *, media_type: str | None = None, name: str | None = None) -> Self:
         """Attach bytes. Their type is read from their first bytes, else from `name`."""
         return cls(data=data, media_type=media_type or _sniff(data) or _by_name(name), name=name)
@@ -67,6 +89,17 @@ class Document(_File):
 
     __slots__ = ()
     _accepted = ("application/pdf", "application/json", "text/")
+
+
+def _to_json(data: bytes) -> str | dict[str, str]:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return {"base64": base64.b64encode(data).decode()}
+
+
+def _from_json(data: Any) -> Any:
+    return base64.b64decode(str(data["base64"])) if isinstance(data, dict) and "base64" in data else data
 
 
 def _sniff(data: bytes) -> str | None:

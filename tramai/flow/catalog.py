@@ -8,6 +8,7 @@ from tramai.core.checks import suggest
 from tramai.core.errors import ConfigurationError
 from tramai.engine.engine import TramaiEngine
 from tramai.flow.define.graph import Graph
+from tramai.flow.deploys import identity
 from tramai.flow.events import Event
 from tramai.flow.flow import Flow
 from tramai.flow.results import RunError
@@ -26,9 +27,7 @@ class Catalog:
     def register(self, flow: Flow[Any, Any]) -> None:
         graph = self.graph(flow)
         self.services(graph)
-        older = [
-            each for each in self._named.get(graph.name, ()) if not _is(each, graph.fingerprint, graph.spec)
-        ]
+        older = [each for each in self._named.get(graph.name, ()) if not _is(each, identity(graph))]
         self._named[graph.name] = [*older[-MAX_REPLACED:], graph]
         if isinstance(flow, Flow):
             self._given[graph.name] = flow._given
@@ -44,8 +43,8 @@ class Catalog:
         graphs = self._named[flow]
         if began is None or began.data["flow"] != flow:
             return graphs[-1]
-        fingerprint, spec = began.data["fingerprint"], began.data["spec"]
-        if kept := next((each for each in graphs if _is(each, fingerprint, spec)), None):
+        spec = began.data["spec"]
+        if kept := next((each for each in graphs if _is(each, began.data)), None):
             return kept
         if spec is None:
             return graphs[-1]
@@ -56,6 +55,9 @@ class Catalog:
                 f"The run began with an older definition of {flow!r}, which cannot be built with the "
                 f"current one's stages=. Pass the old Flow in place of its name. {error}"
             ) from None
+
+    def observers(self) -> tuple[object, ...]:
+        return () if self._engine is None else self._engine._runtime.observers
 
     def services(self, graph: Graph) -> dict[type, Any]:
         if graph not in self._services:
@@ -69,6 +71,6 @@ class Catalog:
         return self._services[graph]
 
 
-def _is(graph: Graph, fingerprint: str, spec: Json) -> bool:
+def _is(graph: Graph, recorded: Mapping[str, Json]) -> bool:
     """A fingerprint leaves out prompts and conditions."""
-    return graph.fingerprint == fingerprint and graph.spec == spec
+    return graph.matches(recorded) and graph.spec == recorded["spec"]

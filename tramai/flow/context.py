@@ -29,3 +29,16 @@ class StageContext:
 
     def say(self, text: str) -> None:
         """Address the user, through the run's events. No model sees it."""
+
+    def emit(self, data: Any) -> None:
+        """Give `on_event` an event of the kind "emitted", at once. This is how a stage streams tokens.
+
+        The event's `data` is `{"data": data, "attempt": n}`, so a listener can drop the text of an attempt
+        that was tried again. It is not journalled, and on Temporal this does nothing.
+
+        Args:
+            data: Anything that can be written as JSON.
+
+        Raises:
+            ConfigurationError: In a route function.
+        """

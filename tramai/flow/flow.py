@@ -1,5 +1,6 @@
 """`Flow`: declares stages and routes. Nothing is checked until `check`, which lists every mistake."""
 
+import warnings
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from typing import Any, Generic, Literal, Protocol, TypedDict, TypeVar, Unpack, overload
 
@@ -21,6 +22,7 @@ from tramai.flow.define.nodes import (
     Place,
     Scope,
     Skill,
+    Sleep,
     Stage,
     StageSettings,
     unwrapped,
@@ -78,7 +80,22 @@ class _StageDecorator(Protocol):
 
 
 class Flow(Declaration, Generic[In, Out]):
-    """A typed graph of stages. `retries`, `timeout` and `validate` are for stages that set none."""
+    """A typed graph of stages.
+
+    Args:
+        name: Names the flow in journals and to `FlowRunner.register`.
+        input: The type of a run's input.
+        output: The type of a run's output.
+        version: Any text. A run goes on only under the version that it began with, unless it is migrated.
+        max_steps: The most steps on one path.
+        retries: For stages that set none.
+        timeout: Seconds, for stages that set none. It does not apply to pauses.
+        validate: For stages that set none.
+        deadline: Seconds from a run's start, pauses included. Past it, the run is cancelled with the
+            reason "deadline". An included flow cannot have one.
+    """
+
+    _has_warned = False
 
     def __init__(
         self,
@@ -91,6 +108,7 @@ class Flow(Declaration, Generic[In, Out]):
         retries: int = 0,
         timeout: float | None = None,
         validate: Callable[..., object] | None = None,
+        deadline: float | None = None,
     ) -> None:
         super().__init__(
             name,
@@ -101,6 +119,7 @@ class Flow(Declaration, Generic[In, Out]):
             retries=retries,
             timeout=timeout,
             validate=validate,
+            deadline=deadline,
         )
 
     @classmethod
@@ -156,9 +175,41 @@ class Flow(Declaration, Generic[In, Out]):
             raise ConfigurationError(f"include takes a Flow, not {flow!r}.")
         return self._add(SubFlow(name or flow.name, flow, scope))
 
-    def pause(self, name: str, *, input: TypeForm[Any] = Any, output: TypeForm[T] = Any) -> Node[T]:
-        """Add a stop, which shows its input as a request and goes on with the answer."""
-        return self._add(Pause(name, input, output))
+    def pause(
+        self,
+        name: str,
+        *,
+        input: TypeForm[Any] = Any,
+        output: TypeForm[T] = Any,
+        timeout: float | None = None,
+    ) -> Node[T]:
+        """Add a stop, which shows its input as a request and goes on with the answer.
+
+        Args:
+            name: The step's name.
+            input: The type of what is shown.
+            output: The type of the answer.
+            timeout: Seconds to wait. Unanswered by then, the step fails as `timeout`, which an error
+                route can take. With no such route, a resume asks again.
+
+        Returns:
+            The step, to use in routes.
+        """
+        return self._add(Pause(name, input, output, timeout))
+
+    def sleep(self, name: str, *, seconds: float) -> Node[Any]:
+        """Add a step that passes its input on after a time, and holds no process meanwhile.
+
+        A run that can only wait gives `Paused`. Once its `due` has come, `recover` or `resume` goes on.
+
+        Args:
+            name: The step's name.
+            seconds: How long, from when the step begins.
+
+        Returns:
+            The step, to use in routes.
+        """
+        return self._add(Sleep(name, seconds))
 
     # mypy types a lambda only against one signature, so each function that takes a context has an overload.
     @overload
@@ -197,7 +248,16 @@ class Flow(Declaration, Generic[In, Out]):
         self._built = None
 
     def check(self) -> None:
-        """Raise one `ConfigurationError` with every mistake. A runner does this before it starts."""
+        """Look for mistakes. A runner does this before it starts.
+
+        Raises:
+            ConfigurationError: One, with every mistake.
+
+        Warns:
+            UserWarning: For each thing that is allowed but can never happen, such as a condition that
+                the schemas rule out, or a timeout route from a step with no timeout.
+        """
+        self._has_warned = False
         self._graph()
 
     def to_mermaid(self) -> str:
@@ -206,7 +266,11 @@ class Flow(Declaration, Generic[In, Out]):
 
     def _graph(self) -> Graph:
         if self._built is None:
-            self._built = build_graph(self)
+            self._built, self._has_warned = build_graph(self), False
+        if not self._has_warned:
+            self._has_warned = True
+            for doubt in self._built.doubts:
+                warnings.warn(f"In the flow {self.name!r}: {doubt}", UserWarning, stacklevel=3)
         return self._built
 
 

@@ -2,11 +2,13 @@
 
 import uuid
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from tramai.core.checks import suggest
 from tramai.core.errors import ConfigurationError
 from tramai.flow.define.graph import Graph
+from tramai.flow.deploys import answer_codec, check_same_flow, identity
 from tramai.flow.events import RECORDINGS, Event
 from tramai.flow.results import (
     Cancelled,
@@ -19,8 +21,10 @@ from tramai.flow.results import (
     RunResult,
 )
 from tramai.flow.schedule.history import History
+from tramai.flow.schedule.waits import is_due
 from tramai.flow.stores.base import RunKey
-from tramai.flow.values import Json, copied, exact_json
+from tramai.flow.values import Json, copied, exact_json, restored, stored
+from tramai.flow.values.marks import as_set
 from tramai.service.options import CURRENT
 
 _MAX_ID = 500
@@ -49,12 +53,45 @@ def checked_recording(recording: str) -> str:
     return recording
 
 
+@dataclass(frozen=True, kw_only=True)
+class Resumption:
+    """What a caller asks of a run that exists."""
+
+    answers: Mapping[str, Any] = field(default_factory=dict)
+    outputs: Mapping[str, Any] = field(default_factory=dict)
+    force: bool = False
+    migrate: bool = False
+    retry: bool = True  # whether a run that failed is tried again
+    recovering: bool = False  # whether a worker asks, and not a person
+
+
 def checked_answers(answers: Mapping[str, Any] | None) -> Mapping[str, Any]:
-    if answers is None:
-        return {}
-    if not isinstance(answers, Mapping) or not all(isinstance(id, str) for id in answers):
-        raise RunError("answers must have each request's id as a key, as in answers={request.id: answer}.")
-    return answers
+    return _by_id(
+        answers, "answers must have each request's id as a key, as in answers={request.id: answer}."
+    )
+
+
+def checked_outputs(outputs: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    return _by_id(
+        outputs, "outputs must have each step's id as a key, as in outputs={failure.step_id: value}."
+    )
+
+
+def _by_id(values: Mapping[str, Any] | None, rule: str) -> Mapping[str, Any]:
+    if values is not None and not (isinstance(values, Mapping) and all(isinstance(id, str) for id in values)):
+        raise RunError(rule)
+    return values or {}
+
+
+def checked_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Json]:
+    if not isinstance(metadata, Mapping | None):
+        raise ConfigurationError(
+            f"metadata must be a dictionary of JSON data, not {type(metadata).__name__}."
+        )
+    try:
+        return dict(exact_json(dict(metadata or {}), "metadata"))
+    except ValueError as error:
+        raise ConfigurationError(str(error)) from None
 
 
 def session_defaults(session: Mapping[str, Any] | None) -> dict[str, Json]:
@@ -75,51 +112,107 @@ def read_input(graph: Graph, run_id: str, input: Any) -> Json | Failed:
 
 
 def opening(
-    graph: Graph, input: Json, session: Mapping[str, Json], session_id: str | None, recording: str, now: float
+    graph: Graph,
+    input: Json,
+    session: Mapping[str, Json],
+    session_id: str | None,
+    recording: str,
+    now: float,
+    *,
+    metadata: Mapping[str, Json] | None = None,
 ) -> Event:
-    flow = {"flow": graph.name, "version": graph.version, "fingerprint": graph.fingerprint}
-    drawn = {"graph": graph.outline, "spec": graph.spec}
-    run = {"input": input, "session": dict(session), "session_id": session_id, "recording": recording}
-    return Event("run.started", now, data=flow | drawn | run)
-
-
-def check_same_flow(graph: Graph, run_id: str, history: History) -> None:
-    began = history.opening.data
-    if began["fingerprint"] != graph.fingerprint:
-        raise RunError(
-            f"The run {run_id!r} began with the flow {began['flow']!r}, version {began['version']!r}. The "
-            "given flow has other names, routes, types or version. Use the old definition, or a new run_id."
-        )
+    data = identity(graph) | stored("input", input)
+    data |= {"session": dict(session), "session_id": session_id, "recording": recording}
+    if graph.deadline is not None:
+        data["deadline"] = now + graph.deadline
+    if metadata:
+        data["metadata"] = dict(metadata)
+    return Event("run.started", now, data=data)
 
 
 def check_same_run(graph: Graph, run_id: str, history: History, input: Json, session_id: str | None) -> None:
     check_same_flow(graph, run_id, history)
     began = history.opening.data
-    # Loaded too, as a set's order in JSON differs between processes.
-    if began["input"] != input and graph.input.load(began["input"]) != graph.input.load(input):
+    if began["input"] != input and not _is_same_input(graph, restored(began, "input"), input):
         raise RunError(f"The run {run_id!r} began with another input. Use a new run_id.")
     if began["session_id"] != session_id:
         raise RunError(f"The run {run_id!r} began with another session_id. Use a new run_id.")
 
 
+def _is_same_input(graph: Graph, first: Json, again: Json) -> bool:
+    """Loaded, as a set's order in JSON differs between processes. So may a default that neither has set."""
+    return bool(graph.input.load(first) == graph.input.load(again) or as_set(first) == as_set(again))
+
+
+def answered(graph: Graph, history: History, id: str, answer: Any, now: float) -> Event:
+    """The event for an answer that is sent `now`. An invalid, repeated or late one is a `RunError`."""
+    open = {} if history.is_over else history.requests
+    if id not in open:
+        raise RunError(
+            f"The request {id!r} {why_closed(history, id)}. Open requests: {', '.join(open) or 'none'}."
+        )
+    request = open[id]
+    if is_due(request, now) or history.is_past_deadline(now):
+        limit = "its timeout" if is_due(request, now) else "the run's deadline"
+        raise RunError(f"The answer to {id!r} is too late: {limit} has passed.")
+    try:
+        output = answer_codec(graph, request).dump(answer)
+    except ValueError as error:
+        raise RunError(f"The answer to {id!r} is not valid. {error}") from None
+    data = stored("output", output) | ({} if id == request.step_id else {"request": id})
+    return Event("step.answered", now, request.step_id, request.stage, data)
+
+
+def why_closed(history: History, id: str) -> str:
+    result = history.results.get(id) or history.failed.get(id)
+    if result is not None and result.kind == "step.failed":
+        return "has timed out" if result.data["failure"]["code"] == "timeout" else "is not open"
+    is_answered = result is not None or any(id in answers for answers in history.answers.values())
+    return "was answered already" if is_answered else "is not open"
+
+
+def _given(graph: Graph, history: History, id: str, output: Any, now: float) -> Event:
+    """The event for a stage's result that a person gives in its place."""
+    open = [] if history.is_over else _mendable(graph, history)
+    if id not in open:
+        raise RunError(
+            f"The step {id!r} cannot be given an output, as it is not a stage that failed or whose outcome "
+            f"is unknown. Such steps: {', '.join(open) or 'none'}."
+        )
+    try:
+        value = graph.locate(history.stages[id])[1].output.dump(output)
+    except ValueError as error:
+        raise RunError(f"The output for {id!r} is not valid. {error}") from None
+    return Event("step.completed", now, id, history.stages[id], stored("output", value) | {"given": True})
+
+
+def _mendable(graph: Graph, history: History) -> list[str]:
+    failed = {id for id, result in history.results.items() if result.kind == "step.failed"}
+    handled = {id for id in failed if (id, True) in history.routes}
+    # The run has gone on without whatever is inside these sub-flows.
+    past = tuple(f"{id}/" for id in handled if graph.locate(history.stages[id])[1].graph)
+    ids = (history.failed.keys() | history.unfinished | failed) - handled
+    return [
+        id
+        for id, path in history.stages.items()
+        if id in ids and graph.locate(path)[1].work and not (id.startswith(past) and "/" in path)
+    ]
+
+
 def resumption(
-    graph: Graph, history: History, answers: Mapping[str, Any], force: bool, now: float
+    graph: Graph, history: History, asked: Resumption, now: float, *, has_news: bool = False
 ) -> list[Event]:
-    """The events that resume a run, or none if it has nothing to do. One wrong answer refuses them all."""
-    is_over = history.status in ("completed", "cancelled")
-    open = {} if is_over else history.requests
-    events = [Event("run.resumed", now, data={"force": force})]
-    for id, answer in answers.items():
-        if id not in open:
-            state = "was answered already" if id in history.results else "is not open"
-            raise RunError(f"The request {id!r} {state}. Open requests: {', '.join(open) or 'none'}.")
-        stage = open[id].stage or ""
-        try:
-            output = graph.locate(stage)[1].output.dump(answer)
-        except ValueError as error:
-            raise RunError(f"The answer to {id!r} is not valid. {error}") from None
-        events.append(Event("step.answered", now, id, stage, {"output": output}))
-    return [] if is_over or (history.status == "paused" and not answers) else events
+    """The events that resume a run, or none if it has nothing to do. One wrong value refuses them all.
+
+    `has_news` says that a time has come, or that an answer is stored.
+    """
+    events = [answered(graph, history, id, answer, now) for id, answer in asked.answers.items()]
+    events += [_given(graph, history, id, output, now) for id, output in asked.outputs.items()]
+    if history.is_over or (history.status == "failed" and not asked.retry):
+        return []
+    if history.status == "paused" and not events and not has_news:
+        return []
+    return [Event("run.resumed", now, data={"force": asked.force}), *events]
 
 
 def result_of(graph: Graph, run_id: str, history: History) -> RunResult[Any]:
@@ -132,15 +225,19 @@ def result_of(graph: Graph, run_id: str, history: History) -> RunResult[Any]:
         "notes": copied(history.notes),
     }
     if history.status == "completed":
-        return Completed(graph.output.load(data["output"]), **common)
+        return Completed(graph.output.load(restored(data, "output")), **common)
     if history.status == "failed":
         return Failed(Failure(**data["failure"]), **common)
     if history.status == "cancelled":
         return Cancelled(data["reason"], **common)
-    requests = []
-    for id in data["requests"]:
-        stage = history.requests[id].stage or ""
-        requests.append(
-            PauseRequest(id, graph.locate(stage)[1].input.load(history.requests[id].data["value"]), stage)
-        )
-    return Paused(requests, **common)
+    requests = [
+        _request(graph, id, history.requests[id]) for id in data["requests"] if id in history.requests
+    ]
+    return Paused(requests, due=history.due, **common)
+
+
+def _request(graph: Graph, id: str, event: Event) -> PauseRequest:
+    stage, value = event.stage or "", restored(event.data, "value")
+    return PauseRequest(
+        id, graph.locate(stage)[1].input.load(value) if id == event.step_id else copied(value), stage
+    )

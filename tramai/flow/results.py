@@ -81,7 +81,13 @@ class Cancelled(_Ending):
 
 @dataclass(frozen=True)
 class Paused(_Ending):
+    """The run can only wait: for answers to `requests`, or for a time.
+
+    `due` is the next time at which something happens to it, in seconds since 1970, or `None`.
+    """
+
     requests: list[PauseRequest]
+    due: float | None = field(default=None, kw_only=True)
 
 
 RunResult: TypeAlias = Completed[Out_co] | Failed | Cancelled | Paused

@@ -2,8 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tramai.concurrency.bounded_threads import call_store
@@ -11,14 +10,18 @@ from tramai.core.checks import check_number
 from tramai.core.errors import ConfigurationError
 from tramai.core.protocols.memory import scoped
 from tramai.engine.engine import TramaiEngine
-from tramai.flow import lifecycle
+from tramai.flow import deploys, lifecycle
 from tramai.flow.as_tool import flow_tool
 from tramai.flow.catalog import Catalog
 from tramai.flow.define.graph import Graph
+from tramai.flow.deploys import Compatibility
 from tramai.flow.events import Event, Recording
+from tramai.flow.execute import children
 from tramai.flow.execute.execution import Execution
+from tramai.flow.execute.spans import run_span, tracer_among
 from tramai.flow.flow import Flow, In, Out
 from tramai.flow.journal import Journal
+from tramai.flow.lifecycle import Resumption
 from tramai.flow.live import Listener, feeding
 from tramai.flow.results import Failed, RunBusyError, RunError, RunResult
 from tramai.flow.schedule.history import History
@@ -70,29 +73,51 @@ class FlowRunner:
         session_id: str | None = None,
         session: Mapping[str, Any] | None = None,
         recording: Recording | None = None,
+        metadata: Mapping[str, Any] | None = None,
         on_event: Listener | None = None,
     ) -> RunResult[Out]:
-        """Run `flow` until it ends or pauses. A known `run_id` gives its result, or goes on."""
+        """Run `flow` until it ends or pauses.
+
+        Args:
+            flow: A flow, or the name of a registered one.
+            input: A value of the flow's input type. An invalid one gives `Failed`.
+            run_id: A known id gives its run's result. If that run was interrupted, or an answer or a
+                time has come for it, it goes on.
+            session_id: Whose session the stages see, and save when the run completes.
+            session: Defaults for the session.
+            recording: How much the journal keeps, in place of the runner's level.
+            metadata: JSON that is stored with the run, and reaches its calls on every resume.
+            on_event: A plain or async function that gets each `Event`.
+
+        Returns:
+            `Completed`, `Failed`, `Cancelled` or `Paused`.
+
+        Raises:
+            RunError: The id belongs to another input or flow.
+            RunBusyError: The run is being run elsewhere.
+        """
         graph, key = self._catalog.graph(flow), lifecycle.run_key(lifecycle.new_run_id(run_id))
         level = lifecycle.checked_recording(recording or self._recording)
-        values = lifecycle.session_defaults(session)
+        values, metadata = lifecycle.session_defaults(session), lifecycle.checked_metadata(metadata)
         if session_id is not None:
             lifecycle.checked_id("session_id", session_id)
         self._catalog.services(graph)
         data = lifecycle.read_input(graph, key.run_id, input)
         if isinstance(data, Failed):
             return data
-        async with _owning(self._unrecorded if level == "off" else self._runs, key, create=True) as lease:
+        async with (self._unrecorded if level == "off" else self._runs)._owning(key, create=True) as lease:
             history = History(lease.events)
             if lease.events:
                 graph = self._catalog.graph(flow, history.opening)
                 lifecycle.check_same_run(graph, key.run_id, history, data, session_id)
-                first = [] if history.ending else lifecycle.resumption(graph, history, {}, False, time.time())
-            else:
-                if session_id is not None:
-                    values |= await call_store(self._sessions.load, scoped(key.namespace, session_id))
-                first = [lifecycle.opening(graph, data, values, session_id, level, time.time())]
-            return await self._go_on(graph, key, lease, history, first, on_event)
+                return await self._go_on(graph, key, lease, history, Resumption(retry=False), on_event)
+            if session_id is not None:
+                values |= await call_store(self._sessions.load, scoped(key.namespace, session_id))
+            opening = lifecycle.opening(
+                graph, data, values, session_id, level, time.time(), metadata=metadata
+            )
+            opening.data.update(await children.announce(self, key))
+            return await self._go_on(graph, key, lease, history, opening, on_event)
 
     async def resume(
         self,
@@ -100,20 +125,40 @@ class FlowRunner:
         run_id: str,
         *,
         answers: Mapping[str, Any] | None = None,
+        outputs: Mapping[str, Any] | None = None,
         force: bool = False,
+        migrate: bool = False,
         on_event: Listener | None = None,
     ) -> RunResult[Out]:
-        """Go on with a paused, failed or interrupted run. `force` reruns a stage of unknown outcome."""
-        key, answers = lifecycle.run_key(run_id), lifecycle.checked_answers(answers)
-        async with _owning(self._runs, key, create=False) as lease:
-            history = History(lease.events)
-            graph = self._catalog.graph(flow, history.opening)
-            lifecycle.check_same_flow(graph, run_id, history)
-            first = lifecycle.resumption(graph, history, answers, force, time.time())
-            return await self._go_on(graph, key, lease, history, first, on_event)
+        """Go on with a paused, failed or interrupted run.
+
+        Args:
+            flow: The run's flow, or the name of a registered one.
+            run_id: The run.
+            answers: By the ids of their requests.
+            outputs: By step id, results for stages that failed or whose outcome is unknown. Those stages
+                do not run.
+            force: Run again a `rerun=False` stage that had begun, or a tool of unknown outcome.
+            migrate: Go on under a changed flow. What was recorded stands, and the rest follows `flow`.
+            on_event: A plain or async function that gets each `Event`.
+
+        Returns:
+            `Completed`, `Failed`, `Cancelled` or `Paused`.
+
+        Raises:
+            RunError: There is no such run, it cannot go on under `flow`, or an answer or an output is
+                invalid, repeated or late. Nothing is changed.
+            RunBusyError: The run is being run elsewhere.
+        """
+        answers, outputs = lifecycle.checked_answers(answers), lifecycle.checked_outputs(outputs)
+        asked = Resumption(answers=answers, outputs=outputs, force=force, migrate=migrate)
+        return await self._resume(flow, lifecycle.run_key(run_id), asked, on_event)
 
     async def cancel(self, run_id: str, *, reason: str = "") -> None:
-        """Stop a run for good, wherever it is running, and wait until it has. A completed run stays so."""
+        """Stop a run for good, wherever it is running, and wait until it has. A completed run stays so.
+
+        The runs that its stages and their tools started are cancelled too.
+        """
         key, reason = lifecycle.run_key(run_id), str(reason)
         try:
             return await self._unrecorded._ask_to_cancel(key, reason)
@@ -122,13 +167,29 @@ class FlowRunner:
         while True:
             await self._runs._ask_to_cancel(key, reason)
             try:
-                async with _owning(self._runs, key, create=False) as lease:
-                    if History(lease.events).status not in ("completed", "cancelled"):
+                async with self._runs._owning(key) as lease:
+                    history = History(lease.events)
+                    if not history.is_over:
                         lease.add(Event("run.cancelled", time.time(), data={"reason": reason}))
                         await lease.commit()
-                    return
+                if history.status != "completed":
+                    await children.cancel(run_id, history.children, reason, self)
+                return
             except RunBusyError:
                 await asyncio.sleep(_CANCEL_POLL)
+
+    async def compatibility(self, flow: Flow[Any, Any] | str) -> list[Compatibility]:
+        """What deploying `flow` would mean for the open runs of its name. This changes nothing.
+
+        Args:
+            flow: The new flow, or the name of a registered one.
+
+        Returns:
+            Each running, paused or failed run in every namespace, with its `namespace`, `run_id`,
+            `verdict` ("same", "migrates" or "stuck") and `reason`.
+        """
+        graph = self._catalog.graph(flow)
+        return [deploys.compatibility(graph, run) async for run in self._runs._open_runs(graph.name)]
 
     async def journal(self, run_id: str) -> Journal:
         return Journal(run_id, await self._runs._events(lifecycle.run_key(run_id)))
@@ -146,7 +207,18 @@ class FlowRunner:
         self, flow: Flow[Any, Any], *, description: str, name: str | None = None
     ) -> Callable[..., Any]:
         """A function to list among an operation's tools, which runs `flow` on the model's input."""
+        children.may_start(self)
         return flow_tool(self.run, flow, name or flow.name, description)
+
+    async def _resume(
+        self, flow: Flow[Any, Any] | str, key: RunKey, asked: Resumption, on_event: Listener | None = None
+    ) -> RunResult[Any]:
+        async with self._runs._owning(key, if_ready=asked.recovering) as lease:
+            history = History(lease.events)
+            graph = self._catalog.graph(flow, None if asked.migrate else history.opening)
+            if not asked.migrate:
+                deploys.check_same_flow(graph, key.run_id, history)
+            return await self._go_on(graph, key, lease, history, asked, on_event)
 
     async def _go_on(
         self,
@@ -154,22 +226,15 @@ class FlowRunner:
         key: RunKey,
         lease: Lease,
         history: History,
-        first: list[Event],
+        how: Event | Resumption,
         on_event: Listener | None,
     ) -> RunResult[Any]:
-        if first:
-            execution = Execution(graph, key, lease, history, self._catalog.services(graph))
+        """`how` is the event that opens a new run, or what is asked of an old one."""
+        execution = Execution(graph, key, lease, history, self._catalog, self._sessions)
+        tracer = tracer_among(self._catalog.observers())
+        with run_span(tracer, graph.name, key.run_id, history) as span:
             async with feeding(on_event) as show:
-                await execution.run(first, self._sessions, show)
+                await execution.run(how, show, span)
+            if history.ending is not None and history.status == "cancelled":
+                await children.cancel(key.run_id, history.children, history.ending.data["reason"], self)
         return lifecycle.result_of(graph, key.run_id, history)
-
-
-@asynccontextmanager
-async def _owning(store: RunStore, key: RunKey, *, create: bool) -> AsyncIterator[Lease]:
-    lease = await store._take(key, create=create)
-    try:
-        if not create and not lease.events:
-            raise key.unknown()
-        yield lease
-    finally:
-        await lease.release()

@@ -4,18 +4,26 @@ from dataclasses import replace
 from typing import Any
 
 from tramai.core.errors import (
-    AllowanceExceededError,
     ConfigurationError,
     DeadlineExceededError,
     ProviderError,
+    RefusalError,
     StoreError,
+    TokenBudgetExceededError,
 )
 from tramai.flow.results import Cancelled, Completed, Failed, Failure, RunResult
 from tramai.flow.values import Codec
 from tramai.planner.task import PlanError, PlanTask
 
 # Failures that say nothing about the plan.
-_OUTSIDE = (ProviderError, DeadlineExceededError, AllowanceExceededError, StoreError, ConfigurationError)
+_OUTSIDE = (
+    ProviderError,
+    DeadlineExceededError,
+    TokenBudgetExceededError,
+    RefusalError,
+    StoreError,
+    ConfigurationError,
+)
 
 
 def with_typed_value(result: RunResult[Any], task: PlanTask[Any]) -> RunResult[Any]:

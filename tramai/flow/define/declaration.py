@@ -23,14 +23,17 @@ class Declaration:
         retries: int = 0,
         timeout: float | None = None,
         validate: Callable[..., object] | None = None,
+        deadline: float | None = None,
     ) -> None:
         self.name, self.version = name, version
         self._input, self._output, self._max_steps = input, output, max_steps
         self._defaults = StageSettings(retries=retries, timeout=timeout, validate=validate)
+        self._deadline = deadline
         self._nodes: list[Node[Any]] = []
         self._routes: list[DeclaredRoute] = []
         self._spec: Mapping[str, Any] | None = None  # the data that it was made from
         self._given: Mapping[str, Any] = {}  # the functions that its data could name
+        self._doubts: list[str] = []  # what its data says that its schemas rule out
         self._built: Graph | None = None
 
     def _add(self, node: AnyNode) -> AnyNode:

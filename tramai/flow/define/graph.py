@@ -9,6 +9,7 @@ from typing import Any
 
 from tramai.flow.define.nodes import Scope, StageSettings
 from tramai.flow.values import Codec, Json
+from tramai.flow.values.signature import without_descriptions
 
 DEFAULT_LIMIT = 128  # branches of one fork that run at once
 
@@ -47,7 +48,7 @@ class Edge:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Vertex:
-    """A stage has `work` and a sub-flow has `graph`. A pause and START have neither."""
+    """A stage has `work` and a sub-flow has `graph`. A pause, a sleep and START have neither."""
 
     name: str
     input: Codec
@@ -55,10 +56,14 @@ class Vertex:
     work: Work | None = None
     graph: "Graph | None" = None
     scope: Scope = "call"
+    timeout: float | None = None  # of a pause
+    seconds: float | None = None  # of a sleep
     edges: list[Edge] = field(default_factory=list)
 
     @property
     def kind(self) -> str:
+        if self.seconds is not None:
+            return "sleep"
         return "stage" if self.work else "flow" if self.graph else "pause"
 
 
@@ -71,6 +76,8 @@ class Graph:
     output: Codec
     vertices: Mapping[str, Vertex]  # START too
     spec: Json = None
+    deadline: float | None = None
+    doubts: tuple[str, ...] = ()  # what is allowed, but is probably a mistake
 
     def locate(self, path: str) -> tuple["Graph", Vertex]:
         """The stage at a path such as "legal/check", and the flow that it is in."""
@@ -96,25 +103,36 @@ class Graph:
     @cached_property
     def outline(self) -> Json:
         """Stages and routes as data, to draw."""
-        return self._described(exact=False)
+        return self._described(None)
 
     @cached_property
     def fingerprint(self) -> str:
         """Of names, edges, schemas and version. Stored runs depend on how this is made."""
-        return hashlib.sha256(json.dumps(self._described(exact=True), sort_keys=True).encode()).hexdigest()
+        return _digest(self._described(lambda codec: without_descriptions(codec.schema)))
 
-    def _described(self, *, exact: bool) -> Json:
+    @cached_property
+    def signature(self) -> str:
+        """Like `fingerprint`, but of the types' annotations, so it is the same under any pydantic."""
+        return _digest(self._described(lambda codec: codec.signature))
+
+    def matches(self, recorded: Mapping[str, Json]) -> bool:
+        """Whether this is the flow that an event names. The first release recorded no signature."""
+        return bool(
+            recorded["fingerprint"] == self.fingerprint or recorded.get("signature") == self.signature
+        )
+
+    def _described(self, describe: Callable[[Codec], Json] | None) -> Json:
+        exact = describe is not None
+
         def types(typed: Vertex | Graph) -> dict[str, Json]:
-            return {"input": _bare(typed.input.schema), "output": _bare(typed.output.schema)} if exact else {}
+            return {"input": describe(typed.input), "output": describe(typed.output)} if describe else {}
 
         stages, routes = [], []
         for name in sorted(self.vertices) if exact else self.vertices:
             vertex = self.vertices[name]
             if name != "START":
                 inner = (
-                    {"scope": vertex.scope, "flow": vertex.graph._described(exact=exact)}
-                    if vertex.graph
-                    else {}
+                    {"scope": vertex.scope, "flow": vertex.graph._described(describe)} if vertex.graph else {}
                 )
                 stages.append({"name": name, "kind": vertex.kind, **types(vertex), **inner})
             for edge in vertex.edges:
@@ -131,12 +149,5 @@ class Graph:
         return {"name": self.name, "version": self.version, "stages": stages, "routes": routes, **types(self)}
 
 
-def _bare(schema: Json) -> Json:
-    """Without descriptions, so that a new docstring does not strand paused runs."""
-    if isinstance(schema, dict):
-        return {
-            key: _bare(value)
-            for key, value in schema.items()
-            if key != "description" or type(value) is not str
-        }
-    return [_bare(value) for value in schema] if isinstance(schema, list) else schema
+def _digest(data: Json) -> str:
+    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()

@@ -8,6 +8,7 @@ from tramai.flow.define.arrows import arrows
 from tramai.flow.values import Json
 
 _LINES = {"plain": "-->", "fork": "==>", "join": "==>", "error": "-.->"}
+_SHAPES = {"end": ("([", "])"), "pause": ("{{", "}}"), "sleep": ("[/", "/]"), "stage": ("[", "]")}
 
 # Mermaid reads Markdown, HTML and icons in a quoted label, and "direction TB" anywhere in a line.
 _SPECIAL = re.compile(r"[^\w ,-]|(?<![^\W_])[_-]|[_-](?![^\W_])|(?<=direction) ")
@@ -28,7 +29,7 @@ def _lines(outline: Json, numbers: Iterator[int], indent: str) -> Iterator[str]:
             yield from _lines(stage["flow"], numbers, indent + "    ")
             yield f"{indent}end"
         else:
-            left, right = {"end": ("([", "])"), "pause": ("{{", "}}"), "stage": ("[", "]")}[stage["kind"]]
+            left, right = _SHAPES[stage["kind"]]
             yield f"{indent}{id}{left}{label}{right}"
     for arrow in arrows(outline):
         label = f"|{_quoted(arrow.label)}|" if arrow.label else ""

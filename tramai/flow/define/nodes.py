@@ -46,6 +46,7 @@ class StageSettings:
     timeout: float | None = None
     validate: Callable[..., Any] | None = None
     rerun: bool = True
+    checkpoint: bool = False
     tools: Sequence[Callable[..., Any] | str] | None = None
     skills: Sequence[Skill] = ()
     to_session: Callable[[Any, Any], Mapping[str, Any]] | None = None  # from an output and its context
@@ -81,9 +82,15 @@ def unwrapped(function: Any) -> Any:
 
 
 class Pause(Node[Out_co]):
-    def __init__(self, name: str, input: Any, output: Any) -> None:
+    def __init__(self, name: str, input: Any, output: Any, timeout: float | None = None) -> None:
         super().__init__(name)
-        self._input, self._output = input, output
+        self._input, self._output, self._timeout = input, output, timeout
+
+
+class Sleep(Node[Out_co]):
+    def __init__(self, name: str, seconds: float) -> None:
+        super().__init__(name)
+        self._seconds = seconds
 
 
 Place = Node[Any] | str

@@ -5,24 +5,25 @@ import contextlib
 import inspect
 import math
 import time
-import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import asdict
 from typing import Any
 
 from tramai.concurrency.threads import in_thread
+from tramai.core import logs
 from tramai.core.backoff import doubling, keep_trying
 from tramai.core.errors import DeadlineExceededError, ProviderError
 from tramai.core.usage import NO_USAGE, total_cost
 from tramai.flow.define.graph import Graph
 from tramai.flow.define.signatures import wants_context
 from tramai.flow.events import DETAILED, Event
-from tramai.flow.execute.calls import CallLog
+from tramai.flow.execute.calls import CallLog, traceback_of
+from tramai.flow.execute.children import Parent, parenting
 from tramai.flow.execute.isolation import Exited, in_own_task, without_exit
 from tramai.flow.results import Failure, Reject
 from tramai.flow.schedule.step import Step
 from tramai.flow.schedule.step_context import StepContext
-from tramai.flow.values import Json
+from tramai.flow.values import Json, stored
 from tramai.service.options import call_options
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.05, 30.0
@@ -40,26 +41,38 @@ def _wait(retried: Event, retries_made: int) -> float:
 
 
 class StageRunner:
-    """`emit` takes the step's lesser events as they happen, on the loop that runs it."""
+    """Both functions are called on the loop that runs the step.
+
+    `emit` takes its lesser events as they happen. `record` takes one, and returns once that is durable.
+    """
 
     def __init__(
-        self, root: Graph, step: Step, services: Mapping[type, Any], emit: Callable[[Event], None]
+        self,
+        root: Graph,
+        step: Step,
+        services: Mapping[type, Any],
+        emit: Callable[[Event], None],
+        record: Callable[[Event], Awaitable[None]],
     ) -> None:
         self._graph, self._vertex = root.locate(step.stage)
         assert self._vertex.work is not None
         self._work, self._settings = self._vertex.work, self._vertex.work.settings
-        self._step, self._services, self._emit = step, services, emit
+        self._step, self._services, self._emit, self._record = step, services, emit, record
         self._logs: list[CallLog] = []
         self._thread: asyncio.Task[Any] | None = None
         self._output: Json = None  # of the latest attempt, valid or not
         self._loop = asyncio.get_running_loop()
         self._feedback: str | None = None
         self._over = False
+        self._is_attempting = False
 
     async def run(self) -> Event:
         try:
-            return await self._attempts()
+            with parenting(Parent(self._step.run_id, self._adopt)):
+                return await self._attempts()
         except asyncio.CancelledError:
+            if self._is_attempting and self._step.recording in DETAILED:
+                self._record_calls(len(self._logs))
             self._emit(self._event("step.stopped", **self._spent()))
             raise
         finally:
@@ -89,9 +102,11 @@ class StageRunner:
             failure = Failure("invalid_input", step.id, f"The input is not valid. {error}")
             return self._event("step.failed", failure=asdict(failure))
         self._logs.append(CallLog())
+        self._is_attempting = True
         result, details = await self._attempt(
-            value, StepContext(self._graph, step, self._say, self._feedback, attempt)
+            value, StepContext(self._graph, step, self._tell, self._feedback, attempt)
         )
+        self._is_attempting = False
         is_last = not isinstance(result, Failure) or attempt > (self._settings.retries or 0)
         if forensic or (is_last and step.recording in DETAILED):
             self._record_calls(attempt)
@@ -126,11 +141,14 @@ class StageRunner:
             if task is not None and task.cancelling():
                 raise
             failure = self._failure(error, self._is_late(timer))
-            trace = (
-                traceback.format_exc().encode(errors="replace").decode()
-                if self._step.recording == "forensic"
-                else ""
-            )
+            if failure.code == "stage_error":
+                ids: dict[str, Any] = {
+                    "run_id": self._step.run_id,
+                    "step_id": self._step.id,
+                    "attempt": context.attempt,
+                }
+                logs.log(logs.ERROR, "tramai.stage_failed", **ids, exc_info=error)
+            trace = traceback_of(error) if self._step.recording == "forensic" else ""
             return failure, {"output": self._output, "traceback": trace}
 
     def _is_late(self, timer: asyncio.Timeout) -> bool:
@@ -179,7 +197,7 @@ class StageRunner:
                     if name == "<lambda>"
                     else f"The output failed {name}."
                 )
-        return {"output": self._output, **changes}
+        return stored("output", self._output) | changes
 
     async def _call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if inspect.iscoroutinefunction(function):
@@ -201,8 +219,15 @@ class StageRunner:
             options["instructions"] = "\n\n".join(skill.instructions for skill in self._settings.skills)
         return call_options(**options)
 
-    def _say(self, text: str) -> None:
-        event = self._event("message", text=text)
+    async def _adopt(self, child: dict[str, Json]) -> None:
+        # From another loop this must not wait: the stage may be blocking the step's.
+        if asyncio.get_running_loop() is self._loop and not self._over:
+            await self._record(self._event("child.started", **child))
+        else:
+            self._tell("child.started", child)
+
+    def _tell(self, kind: str, data: dict[str, Json]) -> None:
+        event = Event(kind, time.time(), self._step.id, self._step.stage, data)
 
         def emit() -> None:
             if not self._over:  # else it is a thread that outlived its step
@@ -216,12 +241,11 @@ class StageRunner:
 
     def _record_calls(self, attempt: int) -> None:
         for call in list(self._logs[-1].calls):
-            if call.report is not None:
-                data = call.described(call.report, forensic=self._step.recording == "forensic")
-                self._emit(self._event("model.called", attempt=attempt, **data))
+            data = call.described(forensic=self._step.recording == "forensic")
+            self._emit(self._event("model.called", attempt=attempt, **data))
 
     def _spent(self) -> dict[str, Json]:
-        reports = [call.report for log in self._logs for call in list(log.calls) if call.report]
+        reports = [call.report for log in self._logs for call in list(log.calls)]
         if not reports:
             return {}
         usage = sum((report.usage for report in reports), NO_USAGE)

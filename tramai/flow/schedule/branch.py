@@ -17,6 +17,10 @@ class Branch:
     visits: dict[str, int] = field(default_factory=dict)
     steps: int = 0
 
+    def next_id(self, stage: str, fork: str = "") -> str:
+        """The id that the next visit would have: here, or in a new branch with the prefix `fork`."""
+        return f"{fork or self.prefix}{stage}#{self.visits.get(stage, 0) + 1}"
+
     def visit(self, stage: str) -> tuple[str, int]:
         """The id and the visit number of the next step."""
         visit = self.visits[stage] = self.visits.get(stage, 0) + 1

@@ -14,12 +14,16 @@ MAX_BYTES = 100_000_000
 class Meter:
     def __init__(self) -> None:
         self._steps = self._notes = self._bytes = 0
+        self._charged: set[str] = set()  # a branch that has waited is walked again
 
     def charge(self, step_id: str, produced: Json, move: Move | None) -> None:
         """Count a step's result, and the steps that it leads to before they begin."""
+        if step_id in self._charged:
+            return
+        self._charged.add(step_id)
         values = [produced]
         if move is not None:
-            self._steps += len(move.sends) + (move.edge.join is not None)
+            self._steps += len(move.sends) + (move.join is not None)
             self._notes += len(move.notes)
             values += [move.notes, *(value for _, value in move.sends)]
         for value in values:

@@ -1,68 +1,81 @@
 """The one scheduler. It is deterministic and does no I/O: a `Backend` runs steps and keeps events."""
 
-import asyncio
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Protocol
+from functools import partial
+from typing import Any
 
 from tramai.flow.define.graph import Graph, Vertex
-from tramai.flow.events import DETAILED, Event
+from tramai.flow.events import Event
 from tramai.flow.results import Failure
+from tramai.flow.schedule.backend import Backend
 from tramai.flow.schedule.branch import Branch
-from tramai.flow.schedule.history import History
+from tramai.flow.schedule.fork import Fork
+from tramai.flow.schedule.history import History, request_id
 from tramai.flow.schedule.meter import Meter
-from tramai.flow.schedule.routing import Move, StepFailed, choose
+from tramai.flow.schedule.resending import Accepts, Resending, joining
+from tramai.flow.schedule.routing import Move, Record, Routing, StepFailed, unrecorded
+from tramai.flow.schedule.starting import Starter
 from tramai.flow.schedule.step import Step
 from tramai.flow.schedule.step_context import StepContext
-from tramai.flow.values import Json
-
-
-class Backend(Protocol):
-    def now(self) -> float: ...
-
-    async def perform(self, step: Step) -> Event:
-        """Run a stage, with its retries, and give its `step.completed` or `step.failed` event."""
-
-    async def commit(self) -> None:
-        """Return once every event that was added to the history is durable."""
-
-
-class _Waiting(Exception):
-    """A branch can go no further until these pauses are answered."""
-
-    def __init__(self, requests: list[str]) -> None:
-        self.requests = requests
+from tramai.flow.schedule.waits import Waiting, Wakers
+from tramai.flow.values import Json, restored, stored
 
 
 @dataclass(frozen=True, slots=True)
 class _Frame:
-    """One execution of a flow or a sub-flow."""
+    """Where a branch is: in one execution of a flow or a sub-flow, and heading for a join or the end."""
 
     graph: Graph
     path: str  # prefix of its stages' paths
     input: Json
+    accepts: Accepts
 
 
 class Scheduler:
     """Takes a run as far as it can go. `root` has the notes and the session as they stand."""
 
     def __init__(
-        self, graph: Graph, run_id: str, history: History, backend: Backend, *, force: bool = False
+        self,
+        graph: Graph,
+        run_id: str,
+        history: History,
+        backend: Backend,
+        *,
+        force: bool = False,
+        recovering: bool = False,
     ) -> None:
         self._graph, self._run_id, self._history, self._backend = graph, run_id, history, backend
-        self._force, self._meter = force, Meter()
+        self._starter = Starter(history, backend, force=force, recovering=recovering)
+        self._meter, self._wakers = Meter(), Wakers(history)
         self._opening = history.opening.data
         self.root = Branch("", (), self._opening["session"])
 
     async def run(self) -> Event:
         """The event that ends or pauses the run. The caller adds it, after saving the session."""
-        try:
-            output = await self._flow(_Frame(self._graph, "", self._opening["input"]), self.root)
-        except StepFailed as failed:
-            standing = self._standing(failed.failure)
-            return self.ending("run.failed", failure=asdict(failed.failure), standing=standing)
-        except _Waiting as waiting:
-            return self.ending("run.paused", requests=waiting.requests)
-        return self.ending("run.completed", output=output)
+        history, input = self._history, restored(self._opening, "input")
+        while True:
+            self.root = Branch("", (), self._opening["session"])
+            try:
+                output = await self._flow(self._graph, "", input, self.root)
+            except StepFailed as failed:
+                standing = self._standing(failed.failure)
+                return self.ending("run.failed", failure=asdict(failed.failure), standing=standing)
+            except Waiting as waiting:
+                self.take_up(await self._backend.arrivals())
+                if not self._wakers.is_over(waiting.ids):
+                    requests = [id for id in waiting.ids if id in history.requests]
+                    due = {} if history.due is None else {"due": history.due}
+                    return self.ending("run.paused", requests=requests, **due)
+            else:
+                return self.ending("run.completed", **stored("output", output))
+
+    def take_up(self, arrivals: Iterable[Event]) -> None:
+        """Add the events that end waits, and let their branches go on, whatever the others are doing."""
+        for event in arrivals:
+            if self._history.is_waiting(id := request_id(event)):
+                self._history.add(event)
+                self._wakers.wake(id)
 
     def ending(self, kind: str, **data: Json) -> Event:
         return Event(kind, self._backend.now(), data={**data, "notes": list(self.root.notes)})
@@ -78,51 +91,59 @@ class Scheduler:
             and self._graph.may_handle(result.stage or "", result.data["failure"]["code"])
         ]
 
-    async def _flow(self, frame: _Frame, branch: Branch) -> Json:
-        last, output = await self._walk(frame, branch, "START", frame.input)
+    async def _flow(self, graph: Graph, path: str, input: Json, branch: Branch) -> Json:
+        last, output = await self._walk(
+            _Frame(graph, path, input, graph.output.accepts), branch, "START", input
+        )
         try:
-            return frame.graph.output.dump(frame.graph.output.load(output))
+            return graph.output.dump(graph.output.load(output))
         except Exception as error:
-            message = f"The output of the flow {frame.graph.name!r} is not valid. {error}"
+            message = f"The output of the flow {graph.name!r} is not valid. {error}"
             raise StepFailed(Failure("invalid_output", last, message)) from error
 
     async def _walk(self, frame: _Frame, branch: Branch, name: str, value: Json) -> tuple[str, Json]:
-        """Follow one branch to its end. Gives its last step's id, and its result."""
+        """Follow one branch to its end. Gives its last step's id, and its result.
+
+        Nothing waits between a step's result and its route, so they are committed together, at the
+        latest with the start of the next stage.
+        """
         last, via, conflict = "", None, None
         while name != "END":
             vertex = frame.graph.vertices[name]
             step = self._step(frame, branch, vertex, value, via)
             last, via = step.id, None
             result = await self._result(frame, branch, vertex, step, conflict)
-            move, conflict = self._route(frame, branch, vertex, step, result), None
-            await self._backend.commit()
+            move, conflict = await self._route(frame, branch, vertex, step, result), None
             if frame.graph.spec is not None:
                 produced = self._history.results.get(step.id)
                 self._meter.charge(step.id, produced and produced.data, move)
             if move is None:
-                return last, result
+                value = result
+                break
             branch.notes += move.notes
-            if move.edge.on_error or move.edge.join:
+            if move.is_error or move.join:
                 via = step
-            if move.edge.join is None:
+            if move.join is None:
                 [(name, value)] = move.sends
                 continue
-            name, (value, keys) = move.edge.join, await self._fork(frame, branch, step.id, move)
+            name, (value, keys) = move.join, await self._fork(frame, branch, step.id, move)
             if keys:
                 conflict = f"Branches of {step.id} changed the same session keys: {', '.join(keys)}."
                 if name == "END":
                     raise StepFailed(Failure("session_conflict", step.id, conflict))
+        await self._backend.commit()
         return last, value
 
     def _step(self, frame: _Frame, branch: Branch, vertex: Vertex, value: Json, via: Step | None) -> Step:
         """`via` is the forking or failed step, whose input a join or a handler sees as `received`."""
         id, visit = branch.visit(vertex.name)
         branch.steps += vertex.name != "START"
-        if branch.steps > frame.graph.max_steps:
+        if branch.steps > frame.graph.max_steps and id not in self._history.stages:
             message = (
                 f"The flow {frame.graph.name!r} took more than max_steps={frame.graph.max_steps} on one path."
             )
             raise StepFailed(Failure("max_steps", id, message))
+        value = self._starter.input_of(id, value)
         return Step(
             run_id=self._run_id,
             session_id=self._opening["session_id"],
@@ -148,109 +169,95 @@ class Scheduler:
             try:
                 if conflict:
                     raise StepFailed(Failure("session_conflict", step.id, conflict))
-                event = await self._execute(frame, branch, vertex, step)
+                if vertex.work is not None:
+                    event = await self._starter.stage(step, once=not vertex.work.settings.rerun)
+                elif vertex.graph is not None:
+                    event = await self._sub_flow(vertex.graph, branch, vertex, step)
+                else:
+                    raise await self._starter.wait(vertex, step)
             except StepFailed as failed:
-                event = self._event("step.failed", step, failure=asdict(failed.failure))
+                began = {"began": True} if failed.began else {}
+                event = self._starter.event("step.failed", step, failure=asdict(failed.failure), **began)
             self._history.add(event)
         if event.kind == "step.failed":
             return Failure(**event.data["failure"])
         branch.write(event.data.get("changed", {}), event.data.get("removed", ()))
         branch.notes += tuple(event.data.get("notes", ()))
-        return event.data["output"]
+        return restored(event.data, "output")
 
-    async def _execute(self, frame: _Frame, branch: Branch, vertex: Vertex, step: Step) -> Event:
-        history, interrupted = self._history, step.id in self._history.unfinished
-        once = vertex.work is not None and not vertex.work.settings.rerun
-        if once and interrupted and not self._force:
-            message = (
-                "The stage was interrupted, and may have had its effect. If not, resume with force=True."
-            )
-            raise StepFailed(Failure("outcome_unknown", step.id, message))
-        if vertex.work is not None or not interrupted:
-            history.add(
-                self._event(
-                    "step.started", step, **({"input": step.input} if step.recording in DETAILED else {})
-                )
-            )
-        if vertex.work is not None:
-            if once:
-                await self._backend.commit()
-            return await self._backend.perform(step)
-        try:
-            value = vertex.input.dump(vertex.input.load(step.input))
-        except Exception as error:
-            raise StepFailed(Failure("invalid_input", step.id, f"The input is not valid. {error}")) from error
-        if vertex.graph is not None:
-            return await self._sub_flow(_Frame(vertex.graph, f"{step.stage}/", value), branch, vertex, step)
-        if step.id not in history.requests:
-            history.add(self._event("step.paused", step, value=value))
-        raise _Waiting([step.id])
-
-    async def _sub_flow(self, frame: _Frame, branch: Branch, vertex: Vertex, step: Step) -> Event:
+    async def _sub_flow(self, graph: Graph, branch: Branch, vertex: Vertex, step: Step) -> Event:
         composes, delegates = vertex.scope == "compose", vertex.scope == "delegate"
+        input = self._starter.enter(vertex, step)
         inner = Branch(f"{step.id}/", branch.notes if composes else (), {} if delegates else branch.session)
-        data: dict[str, Any] = {"output": await self._flow(frame, inner)}
+        data: dict[str, Any] = stored("output", await self._flow(graph, f"{step.stage}/", input, inner))
         if composes:
             data["notes"] = list(inner.notes[len(branch.notes) :])
         if not delegates:
             data["changed"], data["removed"] = inner.writes()
-        return self._event("step.completed", step, **data)
+        return self._starter.event("step.completed", step, **data)
 
-    def _route(
+    async def _route(
         self, frame: _Frame, branch: Branch, vertex: Vertex, step: Step, result: Json | Failure
     ) -> Move | None:
-        """This does not wait, so that a step's result and its route are committed together."""
+        """The move after an output or a failure, or `None` if the branch ends here."""
 
         def context() -> StepContext:
             return StepContext(frame.graph, replace(step, notes=branch.notes, session=branch.session))
 
-        has_failed = isinstance(result, Failure)
-        recorded = self._history.routes.get((step.id, has_failed))
-        try:
-            move = choose(vertex, step.id, result, context, recorded)
-        except StepFailed as failed:
-            if has_failed:
-                raise
-            return self._route(frame, branch, vertex, step, failed.failure)
-        if move is None and has_failed:
+        async def take(result: Json | Failure, **more: Json) -> Move | None:
+            return await self._take(frame, branch, step, Routing(vertex, step.id, result, context), more)
+
+        cause = {}
+        if not isinstance(result, Failure):
+            if step.id in self._history.ended:
+                return None
+            try:  # a failure of the routes themselves stands once an error route has taken it
+                if handled := self._history.routes.get((step.id, True), {}).get("failure"):
+                    raise StepFailed(Failure(**handled))
+                return await take(result)
+            except StepFailed as failed:
+                result, cause = failed.failure, {"failure": asdict(failed.failure)}
+        if (move := await take(result, **cause)) is None:
             raise StepFailed(result)
-        if move is not None and recorded is None:
-            self._history.add(self._event("route.taken", step, **move.record))
         return move
+
+    async def _take(
+        self, frame: _Frame, branch: Branch, step: Step, routing: Routing, more: Record
+    ) -> Move | None:
+        history, backend = self._history, self._backend
+        recorded = history.routes.get((step.id, routing.failure is not None))
+        if (choice := recorded or routing.choose()) is None:
+            return None
+        values: Record = {}
+        hooks = unrecorded(routing.vertex.edges[choice["route"]].hooks, choice)
+        if recorded is None:
+            values = await backend.decide(step.id, partial(routing.values, choice, hooks)) if hooks else {}
+        elif hooks or (history.has_refusal and "sent" in recorded):
+            again = Resending(frame.graph, history, branch, routing, recorded)
+            if hooks:
+                values = await backend.decide(step.id, partial(again.recovered, hooks))
+            elif again.has_open_target():
+                values = await backend.decide(step.id, partial(again.mended, frame.accepts))
+            if values:
+                choice = {key: value for key, value in recorded.items() if key != "marks"}
+        record = choice | more | values
+        if recorded is None or (values and backend.records_values):
+            kept = record if backend.records_values else choice
+            history.add(self._starter.event("route.taken", step, **kept))
+        return routing.move(record)
 
     async def _fork(
         self, frame: _Frame, branch: Branch, step_id: str, move: Move
     ) -> tuple[list[Json], list[str]]:
         """The branches' results in declared order, and the session keys that they conflict on."""
-        branches = [branch.fork(f"{step_id}/{index}/") for index in range(len(move.sends))]
-        results: list[Json] = [None] * len(branches)
-        waiting: dict[int, list[str]] = {}
-        pending = iter(enumerate(move.sends))
+        accepts = joining(frame.graph, self._history, branch, move.join or "END", frame.accepts)
+        inner = replace(frame, accepts=accepts)
+        branches: list[Branch] = [branch] * len(move.sends)
+        results: list[Json] = [None] * len(move.sends)
 
-        async def work() -> None:
-            for index, (name, value) in pending:
-                try:
-                    _, results[index] = await self._walk(frame, branches[index], name, value)
-                except _Waiting as paused:
-                    waiting[index] = paused.requests
-                except BaseException:
-                    for _ in pending:  # so that no other worker starts another branch
-                        pass
-                    raise
+        async def walk(index: int) -> None:
+            branches[index] = branch.fork(f"{step_id}/{index}/")
+            _, results[index] = await self._walk(inner, branches[index], *move.sends[index])
 
-        workers = [asyncio.create_task(work()) for _ in range(min(move.edge.limit, len(branches)))]
-        try:
-            await asyncio.gather(*workers)
-        except GeneratorExit:  # its loop was dropped, as a stopped Temporal worker's is, so nothing can wait
-            raise
-        except BaseException:
-            for worker in workers:
-                worker.cancel()
-            await asyncio.gather(*workers, return_exceptions=True)
-            raise
-        if waiting:
-            raise _Waiting([request for index in sorted(waiting) for request in waiting[index]])
+        await Fork(len(branches), walk, self._wakers).run(move.limit)
         return results, branch.join(branches)
-
-    def _event(self, kind: str, step: Step, **data: Json) -> Event:
-        return Event(kind, self._backend.now(), step.id, step.stage, data)

@@ -1,7 +1,7 @@
 """What the scheduler hands over to have one stage run. All of it is JSON."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tramai.flow.values import Json
 
@@ -20,3 +20,6 @@ class Step:
     received_by: str  # the stage, in the same flow, whose input `received` is
     notes: tuple[Json, ...]
     session: Mapping[str, Json]
+    checkpoints: tuple[Json, ...] = ()  # the data of its `step.checkpoint` events from when it ran before
+    answers: Mapping[str, bool] = field(default_factory=dict)  # to the requests that it made then
+    force: bool = False  # whether what has an unknown outcome may run again

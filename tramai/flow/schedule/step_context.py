@@ -11,24 +11,24 @@ from tramai.core.errors import ConfigurationError
 from tramai.flow.context import StageContext
 from tramai.flow.define.graph import Graph
 from tramai.flow.schedule.step import Step
-from tramai.flow.values import Json, copied, exact_json
+from tramai.flow.values import Json, as_json, copied, exact_json
 
 
 class StepContext(StageContext):
     """Copies each value when it is first read, so that a step pays only for what it uses.
 
-    Without `say` it is read-only, for route functions.
+    `tell` takes the kind and the data of an event. Without it the context is read-only, for route functions.
     """
 
     def __init__(
         self,
         graph: Graph,
         step: Step,
-        say: Callable[[str], None] | None = None,
+        tell: Callable[[str, dict[str, Json]], None] | None = None,
         feedback: str | None = None,
         attempt: int = 1,
     ) -> None:
-        self._graph, self._step, self._say = graph, step, say
+        self._graph, self._step, self._tell = graph, step, tell
         self.feedback, self.attempt, self.visit = feedback, attempt, step.visit
         self.run_id, self.step_id, self.session_id = step.run_id, step.id, step.session_id
 
@@ -51,12 +51,17 @@ class StepContext(StageContext):
     @cached_property
     def session(self) -> Any:  # type: ignore[override]
         session = copied(self._step.session)
-        return session if self._say else MappingProxyType(session)
+        return session if self._tell else MappingProxyType(session)
 
     def say(self, text: str) -> None:
-        if self._say is None:
+        if self._tell is None:
             raise ConfigurationError("A route function must be pure. Say this in a stage.")
-        self._say(str(text).encode(errors="replace").decode())
+        self._tell("message", {"text": str(text).encode(errors="replace").decode()})
+
+    def emit(self, data: Any) -> None:
+        if self._tell is None:
+            raise ConfigurationError("A route function must be pure. Emit this in a stage.")
+        self._tell("emitted", {"data": as_json(data), "attempt": self.attempt})
 
     def session_changes(self) -> dict[str, Json]:
         """The `changed` and `removed` keys, if there are any."""

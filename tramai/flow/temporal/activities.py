@@ -13,17 +13,23 @@ from tramai.concurrency.bounded_threads import call_store
 from tramai.core.errors import ConfigurationError
 from tramai.flow.catalog import Catalog
 from tramai.flow.events import Event, is_recorded
+from tramai.flow.execute import children
+from tramai.flow.execute.spans import StepSpans, tracer_among
 from tramai.flow.execute.stage_runner import StageRunner
 from tramai.flow.results import Failure, RunError
 from tramai.flow.schedule.step import Step
 from tramai.flow.temporal import wire
+from tramai.flow.temporal.backend import MARKED_FIELDS
+from tramai.flow.temporal.checkpoints import Checkpoints
 from tramai.flow.temporal.library import Library
 from tramai.flow.temporal.reader import HistoryReader
+from tramai.flow.values.marks import with_marks
 from tramai.service.options import call_options
 from tramai.storage.sessions import SessionStore
 
 HEARTBEAT = 0.5  # seconds. A cancellation comes as the answer to one.
 _CACHE_BYTES = 64_000_000
+_NO_FIELDS = b'{"inline":{},"named":{}}'
 
 
 class Activities:
@@ -57,13 +63,28 @@ class Activities:
         """Scheduling this put `piece` in the history, which is all that it is for."""
         return b""
 
+    @activity.defn(name=wire.DECIDE)
+    async def decide(self, piece: bytes) -> bytes:
+        """A local activity, whose result puts a piece of decisions in the history."""
+        if piece.startswith(wire.WHOLE):
+            run, values = activity.info().workflow_run_id, wire.decided_values(from_json(piece[1:]))
+            self._values.update(((run, name), text) for name, text in values)
+        return piece
+
+    @activity.defn(name=wire.CANCEL_CHILDREN)
+    async def cancel_children(self, piece: bytes, packed: bytes) -> bytes:
+        fields = await self._unpack(piece, packed)
+        await children.cancel(fields["run_id"], fields["children"], fields["reason"])
+        return b""
+
     @activity.defn(name=wire.STEP)
-    async def step(self, piece: bytes, packed: bytes) -> bytes:
+    async def step(self, piece: bytes, packed: bytes, later: bytes = _NO_FIELDS) -> bytes:
         """The step's events. A stage's failure is among them, so Temporal does not retry it."""
         events: list[Event] = []
         beating = asyncio.create_task(_beat())
         try:
-            events.append(await self._perform(await self._unpack(piece, packed), events))
+            fields = await self._unpack(piece, packed) | await self._unpack(b"", later)
+            events.append(await self._perform(fields, events))
         except asyncio.CancelledError:
             details = activity.cancellation_details()
             if not (events and details and details.cancel_requested):
@@ -73,15 +94,34 @@ class Activities:
         return _within_limit(events)
 
     async def _perform(self, fields: dict[str, Any], events: list[Event]) -> Event:
-        graph, namespace = self._library.find(fields.pop("flow")), fields.pop("namespace")
-        step = Step(**{**fields, "notes": tuple(fields["notes"])})
+        graph = self._library.find(fields.pop("flow") | {"outline": fields.pop("outline", None)})
+        options = {"namespace": fields.pop("namespace"), "metadata": fields.pop("metadata", {})}
+        trace, checkpoints = fields.pop("trace", None), Checkpoints(fields.pop("ticket", None))
+        for name in MARKED_FIELDS:
+            fields[name] = with_marks(fields[name], fields.pop(f"{name}_marks", None))
+        fields |= {name: tuple(fields.get(name, ())) for name in ("notes", "checkpoints")}
+        step = Step(**fields)
 
         def emit(event: Event) -> None:
-            if is_recorded(event, step.recording):
+            if event.kind != "emitted" and is_recorded(event, step.recording):
                 events.append(event)
 
-        with call_options(namespace=namespace):
-            return await StageRunner(graph, step, self._catalog.services(graph), emit).run()
+        async def record(event: Event) -> None:
+            if event.kind == "step.checkpoint":
+                await checkpoints.record(event)
+            else:
+                emit(event)
+
+        spans = StepSpans(tracer_among(self._catalog.observers()), step.run_id, trace)
+        spans.follow(Event("step.started", 0, step.id, step.stage))
+        try:
+            with call_options(**options), spans.inside(step.id):
+                runner = StageRunner(graph, step, self._catalog.services(graph), emit, record)
+                result = await checkpoints.guarding(runner.run(), step)
+            spans.follow(result)
+        finally:
+            spans.close()
+        return result
 
     async def _unpack(self, piece: bytes, packed: bytes) -> dict[str, Any]:
         fields, run = from_json(packed), activity.info().workflow_run_id
@@ -98,6 +138,8 @@ class Activities:
                     reader = HistoryReader(activity.client(), info.workflow_id or "", info.workflow_run_id)
                     await reader.read()
                     self._values.update(((key[0], each), text) for each, text in reader.values.items())
+                    if name in reader.values:  # the cache may be too small for all of them
+                        return reader.values[name]
         if key not in self._values:
             raise RunError(
                 f"The run's history lacks {name!r}. Restore the route functions that it began with."
@@ -121,7 +163,7 @@ async def _beat() -> None:
 def _within_limit(events: list[Event]) -> bytes:
     """Temporal would refuse a larger result, and run the stage again."""
     lines, last = wire.event_lines(events), events[-1]
-    if (problem := wire.size_problem("The step's output and recording", lines)) is None:
+    if (problem := wire.size_problem("The step's output and recording", lines, events)) is None:
         return lines
     if last.kind != "step.stopped":
         failure = asdict(Failure("invalid_output", last.step_id or "", problem))

@@ -9,6 +9,7 @@ from pydantic_core import to_json
 
 from tramai.core.errors import ConfigurationError
 from tramai.flow.define.graph import Graph
+from tramai.flow.define.outlines import Outline
 from tramai.flow.flow import Flow
 from tramai.flow.results import RunError
 from tramai.flow.temporal.checks import graph_of
@@ -20,15 +21,27 @@ class Library:
         self, flows: Iterable[Flow[Any, Any]], stages: Mapping[str, Callable[..., Any] | Flow[Any, Any]]
     ) -> None:
         self.graphs = {_key(graph.fingerprint, graph.spec): graph for graph in map(graph_of, flows)}
+        self._graphs = self.graphs | {_key(each.signature, each.spec): each for each in self.graphs.values()}
+        self._outlined = {
+            _key(Outline(each.outline).digest(), each.spec): each for each in self.graphs.values()
+        }
         self._stages = dict(stages)
         self._built: LRUCache[bytes, Graph] = LRUCache(256)
         self._lock = threading.Lock()  # workflows run in threads
 
     def find(self, flow: Mapping[str, Json]) -> Graph:
-        """`flow` has the name, version, fingerprint and spec that a run began with."""
+        """`flow` has the name, version, fingerprint, signature and spec that a run began with.
+
+        A run of the first release has the digest of its `outline` in place of a signature.
+        """
         key = _key(flow["fingerprint"], flow["spec"])
         with self._lock:
-            graph = self.graphs.get(key) or self._built.get(key)
+            graph = (
+                self._graphs.get(key)
+                or self._graphs.get(_key(flow.get("signature"), flow["spec"]))
+                or self._outlined.get(_key(flow.get("outline"), flow["spec"]))
+                or self._built.get(key)
+            )
         if graph is None:
             graph = self._build(flow)
             with self._lock:
@@ -49,10 +62,10 @@ class Library:
             graph = Flow.from_spec(flow["spec"], stages=self._stages)._graph()
         except ConfigurationError as error:
             raise RunError(f"The worker cannot build {wanted}. {fix} {error}") from None
-        if graph.fingerprint != flow["fingerprint"]:
+        if not graph.matches(flow) and Outline(graph.outline).digest() != flow.get("outline"):
             raise RunError(f"The worker's functions have other types than those of {wanted}. {fix}")
         return graph
 
 
-def _key(fingerprint: str, spec: Json) -> bytes:
-    return to_json([fingerprint, spec])  # a fingerprint leaves prompts out
+def _key(digest: str | None, spec: Json) -> bytes:
+    return to_json([digest, spec])  # a digest leaves prompts out

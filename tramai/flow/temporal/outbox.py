@@ -7,19 +7,26 @@ from typing import Any
 from pydantic_core import to_json
 from temporalio import workflow
 
-from tramai.flow.events import Event
+from tramai.flow.events import Event, fields_of
 from tramai.flow.temporal import wire
 from tramai.flow.values import Json
 
 _INLINE = 2_000  # a larger value is logged once, and then named
-_PIECE = 400_000
+PIECE = 400_000
 _MAX_PENDING_BYTES = 2_000_000  # all that one workflow task starts must fit a message of 4 MB
+_VALUES = ("input", "value", "output", "sent", "notes")  # in an event's data
 
 Handle = workflow.ActivityHandle[bytes]
 
 
 class Outbox:
-    def __init__(self) -> None:
+    """`spare_events` and `spare_bytes` are what version 1 would not have put in the history."""
+
+    def __init__(self, version: int) -> None:
+        self._names_by_content = version > 1
+        self.known: set[str] = set()  # the names of the values that the history has
+        self.spare_events = self.spare_bytes = 0
+        self.is_awaited = False  # whether somebody outside waits for what is in the log
         self._log = bytearray()  # what is not sent yet
         self._names: dict[int, tuple[str, Json]] = {}  # by identity, so each value is kept alive
         self._pending = self._pending_bytes = 0
@@ -29,7 +36,12 @@ class Outbox:
         return len(self._log) + self._pending_bytes
 
     def add(self, event: Event) -> None:
-        self._log += wire.event_lines([event])
+        fields = fields_of(event)
+        texts = {key: to_json(event.data[key]) for key in _VALUES if self.known and key in event.data}
+        names = {key: wire.name_of(text) for key, text in texts.items() if len(text) > wire.SHORT}
+        if named := {key: name for key, name in names.items() if name in self.known}:
+            fields |= {"data": event.data | dict.fromkeys(named), "named": named}
+        self._log += to_json(fields) + b"\n"
 
     def pack(self, owner: str, fields: Mapping[str, Json]) -> bytes:
         """An activity's argument: its small fields, and the names of the others."""
@@ -39,19 +51,25 @@ class Outbox:
                 if len(text := to_json(value)) <= _INLINE:
                     inline[field] = value
                     continue
-                self._names[id(value)] = f"{owner} {field}", value
-                self._log += wire.value_line(f"{owner} {field}", text)
+                name = wire.name_of(text) if self._names_by_content else f"{owner} {field}"
+                self._names[id(value)] = name, value
+                if name not in self.known:
+                    self._log += wire.value_line(name, text)
+                if self._names_by_content:
+                    self.known.add(name)
             named[field] = self._names[id(value)][0]
         return to_json({"inline": inline, "named": named})
 
-    async def start(self, activity: str, argument: bytes, **options: Any) -> Handle:
+    async def start(self, activity: str, argument: bytes, *more: bytes, **options: Any) -> Handle:
         """Once this returns, all of the log is on its way."""
         await self._make_room()
-        return self._start(activity, argument, **options)
+        self.is_awaited = False
+        return self._start(activity, argument, *more, **options)
 
-    async def flush(self, id: str) -> None:
+    async def flush(self, id: str | None = None) -> Handle:
         await self._make_room()
-        self._record(activity_id=id)
+        self.is_awaited = False
+        return self._record(activity_id=id)
 
     async def close(self) -> bytes:
         """The last piece of the log."""
@@ -61,7 +79,7 @@ class Outbox:
 
     async def _make_room(self) -> None:
         """Until an activity may start, and what is left of the log fits in it."""
-        while not self._has_room() or len(self._log) > _PIECE:
+        while not self._has_room() or len(self._log) > PIECE:
             if self._has_room():
                 self._record()
             else:
@@ -70,19 +88,21 @@ class Outbox:
     def _has_room(self) -> bool:
         return self._pending_bytes < _MAX_PENDING_BYTES
 
-    def _record(self, **options: Any) -> None:
-        self._start(wire.RECORD, b"", start_to_close_timeout=timedelta(seconds=10), **options)
+    def _record(self, **options: Any) -> Handle:
+        return self._start(wire.RECORD, b"", start_to_close_timeout=timedelta(seconds=10), **options)
 
-    def _start(self, activity: str, argument: bytes, **options: Any) -> Handle:
-        piece = bytes(self._log[:_PIECE])
-        del self._log[:_PIECE]
-        size = len(piece) + len(argument)
+    def _start(self, activity: str, argument: bytes, *more: bytes, **options: Any) -> Handle:
+        piece = bytes(self._log[:PIECE])
+        del self._log[:PIECE]
+        size = len(piece) + len(argument) + (sum(map(len, more)) if self._names_by_content else 0)
 
         def done(_: object) -> None:
             self._pending -= 1
             self._pending_bytes -= size
 
-        handle = workflow.start_activity(activity, args=[piece, argument], result_type=bytes, **options)
+        handle = workflow.start_activity(
+            activity, args=[piece, argument, *more], result_type=bytes, **options
+        )
         self._pending += 1
         self._pending_bytes += size
         handle.add_done_callback(done)

@@ -1,7 +1,8 @@
 """Reads a run from its workflow's history, which needs no worker."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from dataclasses import replace
 from typing import Any
 
 from pydantic_core import from_json
@@ -29,13 +30,17 @@ class HistoryReader:
         self._client, self.handle = client, client.get_workflow_handle(workflow_id, run_id=workflow_run_id)
         self.events: list[Event] = []
         self.history = History()
-        self.history.on_event = self.events.append
+        self.history.on_event = self._keep
         self.values: dict[str, bytes] = {}
         self.refusal: TramaiError | None = None
         self.obstacle: RunError | None = None
         self._seen = 0
         self._activities: dict[int, str] = {}
         self._log = bytearray()  # a line that is not whole yet
+        self._decisions = bytearray()
+        self.version = wire.VERSION
+        self.namespace: str | None = None
+        self.run_id = ""
 
     async def read(self) -> None:
         async for event in self.handle.fetch_history_events():
@@ -61,6 +66,29 @@ class HistoryReader:
         except TimeoutError as error:
             raise self.obstacle or error from None
 
+    async def watch(self, after: int) -> AsyncIterator[Event]:
+        """The events past the first `after`, until the run is not running. `read` comes first."""
+        changes = self.handle.fetch_history_events(wait_new_event=True)
+        while True:
+            if len(self.events) > 1:  # by now the first has the stored session
+                for event in self.events[after:]:
+                    yield event
+                after = max(after, len(self.events))
+            if self.refusal is not None:
+                raise self.refusal
+            if self.history.ending is not None:  # it may have gone on while the caller was busy
+                known = len(self.events)
+                await self.read()
+                if len(self.events) == known:
+                    return
+            elif (change := await anext(changes, None)) is None:
+                return
+            else:
+                await self._take(change)
+
+    def _keep(self, event: Event) -> None:
+        self.events.append(replace(event, run_id=self.run_id, sequence=len(self.events) + 1))
+
     async def _take(self, event: HistoryEvent) -> None:
         if event.event_id <= self._seen:
             return
@@ -68,7 +96,18 @@ class HistoryReader:
         found = getattr(event, event.WhichOneof("attributes") or "event_id")
         match event.event_type:
             case EventType.EVENT_TYPE_WORKFLOW_EXECUTION_STARTED:
-                self.history.add(wire.read_start(await self._first(found.input))["opening"])
+                start = wire.read_start(await self._first(found.input))
+                self.version, self.namespace, self.run_id = (
+                    start["version"],
+                    start["namespace"],
+                    start["run_id"],
+                )
+                self.history.add(start["opening"])
+            case EventType.EVENT_TYPE_MARKER_RECORDED if found.details["result"].payloads:
+                self._take_decisions(await self._first(found.details["result"]))
+            case EventType.EVENT_TYPE_WORKFLOW_EXECUTION_UPDATE_ACCEPTED:
+                if found.accepted_request.input.name == wire.CHECKPOINT:
+                    self._take_lines(await self._first(found.accepted_request.input.args))
             case EventType.EVENT_TYPE_ACTIVITY_TASK_SCHEDULED:
                 self._activities[event.event_id] = found.activity_type.name
                 self._take_piece(await self._first(found.input))
@@ -107,9 +146,16 @@ class HistoryReader:
             self._log.clear()
         self._log += rest
 
+    def _take_decisions(self, piece: bytes) -> None:
+        self._decisions += piece[1:]
+        if piece.startswith((wire.WHOLE, wire.LAST)):
+            self.values.update(wire.decided_values(from_json(self._decisions)))
+        if not piece.startswith(wire.MORE):
+            self._decisions.clear()
+
     def _take_lines(self, lines: bytes) -> None:
         self.values.update(wire.values_in(lines))
-        for event in wire.events_in(lines):
+        for event in wire.events_in(lines, self.values):
             self.history.add(event)
 
     async def _first(self, payloads: Payloads) -> Any:

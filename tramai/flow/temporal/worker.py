@@ -51,7 +51,15 @@ def temporal_worker(
         client,
         task_queue=task_queue,
         workflows=[FlowWorkflow, *options.pop("workflows", ())],
-        activities=[own.open, own.step, own.save, own.record, *options.pop("activities", ())],
+        activities=[
+            own.open,
+            own.step,
+            own.save,
+            own.record,
+            own.decide,
+            own.cancel_children,
+            *options.pop("activities", ()),
+        ],
         interceptors=[_Lend(library), *options.pop("interceptors", ())],
         **defaults | options,
     )

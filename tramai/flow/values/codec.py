@@ -1,14 +1,18 @@
-"""Values cross between stages as JSON, so that a resumed run sees what the first did."""
+"""From Python values to JSON data, and back."""
 
+import dataclasses
 from collections.abc import Mapping
+from functools import cache, cached_property
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json, to_json, to_jsonable_python
 
+from tramai.core.attachments import Document, Image
+from tramai.flow.values.marks import Json, has_marks
+from tramai.flow.values.objects import marked, remade
+from tramai.flow.values.signature import signature
 from tramai_structured.adapter import adapt
-
-Json = Any
 
 _MAX_ERRORS = 5
 
@@ -17,12 +21,23 @@ class Codec:
     """One type, to JSON data and back. Both ways raise a `ValueError` that quotes no value."""
 
     def __init__(self, type: Any, names: Mapping[str, Any] | None = None) -> None:
-        self.type = type
+        self.type, self._names = type, names or {}
         self._adapter, self.schema, _ = adapt(type, names or None)
+
+    @cached_property
+    def signature(self) -> Json:
+        return signature(self.type, self._names)
 
     def load(self, data: Json) -> Any:
         """A new object each time, so that no stage can change what another sees."""
-        return self._parse(to_json(data))
+        return self._parse(to_json(data), data)
+
+    def accepts(self, data: Json) -> bool:
+        try:
+            self.load(data)
+        except Exception:  # a validator may raise anything
+            return False
+        return True
 
     def dump(self, value: Any) -> Json:
         try:
@@ -30,20 +45,22 @@ class Codec:
         except ValidationError as error:
             raise _worded(error) from None
         text = self._adapter.dump_json(value, by_alias=False, round_trip=True, warnings=False)
-        if (again := self._parse(text)) != value:
+        data = marked(value, from_json(text))
+        if (again := self._parse(text, data)) != value:
             hint = "" if type(again) is type(value) else f" It comes back as {type(again).__name__}."
             raise ValueError(
                 f"This {type(value).__name__} does not come back equal from JSON.{hint} Annotate its exact "
                 "type, give each model of a union a Literal field of its own, and keep secrets, NaN and "
                 "excluded fields out of it."
             )
-        return from_json(text)
+        return data
 
-    def _parse(self, text: bytes) -> Any:
+    def _parse(self, text: bytes, data: Json) -> Any:
         try:
-            return self._adapter.validate_json(text, by_name=True)
+            value = self._adapter.validate_json(text, by_name=True)
         except ValidationError as error:
             raise _worded(error) from None
+        return remade(value, data) if has_marks(data) else value
 
 
 def _worded(error: ValidationError) -> ValueError:
@@ -53,7 +70,28 @@ def _worded(error: ValidationError) -> ValueError:
 
 def as_json(value: Any) -> Json:
     """A value of no declared type, such as what a route sends. Its receiver validates it."""
-    return copied(to_jsonable_python(value, by_alias=False, round_trip=True))
+    try:
+        data = to_jsonable_python(value, by_alias=False, round_trip=True)
+    except ValueError:  # with no type to go by, pydantic takes a file's bytes for text
+        data = to_jsonable_python(_with_files_as_json(value), by_alias=False, round_trip=True)
+    return marked(value, copied(data))
+
+
+def _with_files_as_json(value: Any) -> Any:
+    if isinstance(value, Image | Document):
+        return _files().dump_python(value, mode="json")
+    if isinstance(value, list | tuple):
+        return [_with_files_as_json(item) for item in value]
+    if dataclasses.is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, dict):
+        return {key: _with_files_as_json(item) for key, item in value.items()}
+    return value
+
+
+@cache
+def _files() -> TypeAdapter[Image | Document]:
+    return TypeAdapter(Image | Document)
 
 
 def copied(data: Json) -> Json:
