@@ -1,0 +1,56 @@
+"""What a call is told by the code around it: the tool of another call, or a flow's stage."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple, Protocol
+
+from tramai.core.messages import ToolCall
+from tramai.engine.send.limits import Charge, Tally
+from tramai.engine.turn_state import ToolResult, Turn
+from tramai.service.definition import Operation
+
+
+class Suspended(BaseException):
+    """Unwinds code whose calls will go on later, from their records. Like a cancellation, it is no error."""
+
+
+class CallRecord(Protocol):
+    """Where one call's turn is kept as it goes. Each method may raise `Suspended`."""
+
+    turn: Turn | None  # as an earlier attempt left it
+    earlier_results: Mapping[str, ToolResult]  # of tools with an effect, for a turn that begins afresh
+
+    async def save(self, turn: Mapping[str, Any], tally: Tally) -> None:
+        """Return once `turn`, as JSON data, is durable."""
+
+    async def approvals(self, waiting: Sequence[ToolCall]) -> Mapping[str, bool]:
+        """A person's answer to each of `waiting`."""
+
+    def running(self, *, has_effect: bool) -> AbstractAsyncContextManager[None]:
+        """Held while tools run."""
+
+    def active(self) -> AbstractAsyncContextManager[None]:
+        """Held while the call runs."""
+
+
+class CallRecords(Protocol):
+    def open(self, operation: Operation, arguments: Mapping[str, Any]) -> CallRecord:
+        """The record of a call that is being made. It may be asked from any thread."""
+
+
+class Scope(NamedTuple):
+    charges: list[Charge] | None = None  # of the call whose tool this is, for its totals
+    records: CallRecords | None = None
+
+
+SCOPE: ContextVar[Scope | None] = ContextVar("tramai_scope", default=None)
+
+
+@contextmanager
+def inside(scope: Scope | None) -> Iterator[None]:
+    token = SCOPE.set(scope)
+    try:
+        yield
+    finally:
+        SCOPE.reset(token)

@@ -1,0 +1,1 @@
+"""The tool calls of a turn: reading them, approving them, running them and taking their results."""
