@@ -1,9 +1,11 @@
 """A tool from a Python function."""
 
+import contextlib
 import functools
 import inspect
 from collections import abc
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Annotated, Any, NotRequired, get_args, get_origin
 
 from pydantic import Field, with_config
@@ -15,7 +17,9 @@ from tramai.core.errors import ConfigurationError
 from tramai.core.hints import local_names, type_hints
 from tramai.core.json_schema import schema_type
 from tramai.core.protocols.memory import is_conversation_id
-from tramai.tools.definition import Tool, ToolContext, Traits
+from tramai.core.marks import is_history, is_private
+from tramai.tools.approval import NeedsApproval, approval_question
+from tramai.tools.definition import Tool, ToolContext, Traits, traits_of
 from tramai.tools.docstrings import read_docstring
 from tramai_structured.reader import Reader
 
@@ -29,11 +33,13 @@ def function_tool(
     description: str | None = None,
     schema: Mapping[str, Any] | None = None,
     names: Mapping[str, Any] | None = None,
+    needs_approval: NeedsApproval = False,
 ) -> Tool:
     """Without `schema`, it comes from the signature. `names` resolves types defined inside a function."""
     if not callable(function) or isinstance(function, type):
         raise ConfigurationError(f"{function!r} is not a tool. Pass a function, or a tool's name.")
-    inner, bound, traits = _unwrapped(function)
+    (inner, bound), traits = _unwrapped(function), traits_of(function)
+    traits = replace(traits, needs_approval=needs_approval or traits.needs_approval)
     name = name or traits.name or getattr(inner, "__name__", type(inner).__name__)
     try:
         if not isinstance(name, str) or name == "<lambda>":
@@ -41,23 +47,39 @@ def function_tool(
         names = {**(names or {}), **local_names(inner), **traits.local_names}
         parameters = [each for each in _parameters(function, inner, names) if each.name not in bound]
         contexts = [each.name for each in parameters if _is_context(each.annotation)]
-        shown = [each for each in parameters if each.name not in contexts]
+        private = tuple(each.name for each in parameters if is_private(each.annotation))
+        shown = [each for each in parameters if each.name not in (*contexts, *private)]
+        _check_kind(inner, traits)
         summary, described = read_docstring(inner.__doc__, [each.name for each in shown])
         if schema is None:
             reader = Reader(_arguments_type(shown, described), names or None)
         else:
             reader = Reader(object_type(schema))
+        properties = schema.get("properties", {}) if schema else {}
+        if seen := [each for each in private if each in properties]:
+            raise ConfigurationError(f"Its schema shows the Private parameter {seen[0]!r}. Take it out.")
+        defaults = {
+            **{key: each["default"] for key, each in properties.items() if isinstance(each, Mapping) and "default" in each},
+            **{each.name: each.default for each in parameters if each.default is not each.empty},
+        }
+        offered = {*bound, *properties, *(each.name for each in parameters)}
+        asks = None if isinstance(traits.needs_approval, bool) else traits.needs_approval
+        question = None if asks is None else approval_question(asks, offered)
     except (ConfigurationError, TypeError) as error:
         raise ConfigurationError(f"The tool {name!r} cannot be used. {error}") from None
     positional = [each for each in parameters if each.kind is _Parameter.POSITIONAL_ONLY]
 
-    async def run(arguments: Mapping[str, Any], context: ToolContext) -> Any:
+    def given(arguments: Mapping[str, Any], context: ToolContext) -> dict[str, Any]:
         # What the program bound, the model cannot replace, whatever a given schema lets through.
-        values = {key: value for key, value in arguments.items() if key not in bound}
-        values |= dict.fromkeys(contexts, context)
-        return await call_plugin(
-            function, *[values.pop(each.name, each.default) for each in positional], **values
-        )
+        return {key: value for key, value in arguments.items() if key not in bound} | dict.fromkeys(contexts, context)
+
+    def ready(arguments: Mapping[str, Any], context: ToolContext) -> Callable[[], Any]:
+        values = given(arguments, context)
+        return functools.partial(function, *[values.pop(each.name, each.default) for each in positional], **values)
+
+    def ready_question(arguments: Mapping[str, Any], context: ToolContext) -> Callable[[], Any]:
+        assert question is not None
+        return question({**defaults, **bound, **given(arguments, context)})
 
     return Tool(
         name=name,
@@ -65,7 +87,11 @@ def function_tool(
         parameters=schema or {key: value for key, value in reader.schema.items() if key != "title"},
         traits=traits,
         read=reader.parse,
-        run=run,
+        run=lambda arguments, context: call_plugin(ready(arguments, context)),
+        read_data=reader.data,
+        private=private,
+        bound=ready,
+        approval_question=question and ready_question,
     )
 
 
@@ -76,15 +102,27 @@ def object_type(schema: Mapping[str, Any]) -> Any:
     return schema_type(schema)
 
 
-def _unwrapped(function: Any) -> tuple[Any, set[str], Traits]:
-    """What is under any `functools.partial`, the keywords that those bind, and the outermost `@tool`."""
-    bound: set[str] = set()
-    traits = getattr(function, "_tramai_tool", None)
+def _unwrapped(function: Any) -> tuple[Any, dict[str, Any]]:
+    """What is under any `functools.partial`, and the arguments that those bind, by name."""
+    keywords: dict[str, Any] = {}
+    positional: tuple[Any, ...] = ()
     while isinstance(function, functools.partial):
-        bound |= function.keywords.keys()
+        keywords, positional = function.keywords | keywords, function.args + positional
         function = function.func
-        traits = traits or getattr(function, "_tramai_tool", None)
-    return function, bound, traits or Traits()
+    if positional:
+        with contextlib.suppress(TypeError, ValueError):  # reading its parameters then says what is wrong
+            keywords |= inspect.signature(function).bind_partial(*positional).arguments
+    return function, keywords
+
+
+def _check_kind(inner: Any, traits: Traits) -> None:
+    if waiting := getattr(inner, "_tramai_pausing_tools", None):
+        raise ConfigurationError(
+            f"It is a method whose tool {waiting[0]!r} needs approval, and a call inside a tool cannot pause. "
+            "Call it yourself after this call has ended, with the same conversation."
+        )
+    if traits.thread and inspect.iscoroutinefunction(inner):
+        raise ConfigurationError('thread="caller" is for a plain function. Remove it, or `async`.')
 
 
 def _parameters(function: Callable[..., Any], inner: Any, names: Mapping[str, Any]) -> list[_Parameter]:
@@ -125,6 +163,10 @@ def _arguments_type(parameters: list[_Parameter], described: Mapping[str, str]) 
             raise ConfigurationError(
                 f"The model must not choose the ConversationId {each.name!r}. "
                 "Bind it with functools.partial, or read it from a ToolContext."
+            )
+        if is_history(hint):
+            raise ConfigurationError(
+                f"The model must not write the History {each.name!r}. Bind it with functools.partial."
             )
         if each.name in described:
             hint = Annotated[hint, Field(description=described[each.name])]

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from tramai.core.checks import suggest
 from tramai.core.errors import ConfigurationError
+from tramai.tools.approval import NeedsApproval, check_needs_approval
 from tramai.tools.definition import Tool, ToolSource
 from tramai.tools.functions import function_tool
 
@@ -62,6 +63,25 @@ class Toolbox:
             return []
         return [each for name, each in list(self.named.items()) if name.startswith(pattern[:-1])]
 
+    def known(self, entries: Iterable[Tool | str]) -> list[Tool]:
+        """The tools of `entries` that need no server to be asked."""
+        tools: list[Tool] = []
+        for entry in entries:
+            if isinstance(entry, Tool):
+                tools.append(entry)
+            else:
+                tools += [self.named[entry]] if entry in self.named else self._under(entry)
+        return tools
+
+    def pausing(self, entries: Sequence[Tool | str]) -> list[str]:
+        """The names among `entries` that may need approval."""
+        names = [each.name for each in self.known(entries) if each.traits.needs_approval]
+        for entry in entries:
+            source = self.sources.get(entry.partition(".")[0]) if isinstance(entry, str) else None
+            if isinstance(entry, str) and source is not None and source._may_pause(entry):
+                names.append(entry)
+        return names
+
     async def resolve(self, entries: Iterable[Tool | str]) -> list[Tool]:
         tools: list[Tool] = []
         for entry in entries:
@@ -95,12 +115,15 @@ class ToolRegistry:
         name: str | None = None,
         description: str | None = None,
         schema: Mapping[str, Any] | None = None,
+        needs_approval: NeedsApproval = False,
     ) -> Function:
         """Add a tool, or replace the one of that name for later calls.
 
         With a JSON `schema`, the arguments are validated by it and passed as keywords.
+        `needs_approval` is as for `@tool`.
         """
-        made = function_tool(function, name=name, description=description, schema=schema)
+        check_needs_approval(needs_approval)
+        made = function_tool(function, name=name, description=description, schema=schema, needs_approval=needs_approval)
         self._toolbox.named[made.name] = made
         return function
 

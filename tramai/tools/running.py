@@ -1,12 +1,15 @@
 """Runs one tool, and words the outcome for the model."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from pydantic_core import PydanticSerializationError, to_json
 
 from tramai.concurrency.tasks import BackgroundTasks
+from tramai.core.errors import ApprovalRequired, ConfigurationError
+from tramai.core.messages import Attachment
 from tramai.core.results import Result
 from tramai.tools.definition import Tool, ToolContext, ToolError
 
@@ -23,6 +26,12 @@ class Outcome:
     verdict: Verdict
     text: str
     exception: Exception | None = None
+    attachments: Sequence[Attachment] = ()
+    is_json: bool = False  # else the tool returned `text` itself
+
+
+class _NestedPauseError(ConfigurationError):
+    """It passes through every tool that it is inside, since no model could correct it."""
 
 
 def failure(error: Exception) -> Outcome:
@@ -54,8 +63,25 @@ async def _once(tool: Tool, arguments: Any, context: ToolContext, abandoned: Bac
     try:
         value = task.result()
     except Exception as error:
+        if _is_pause(error):
+            raise _NestedPauseError(
+                f"A call inside the tool {tool.name!r} needs approval, and cannot pause there. "
+                "Make that call after this one has ended, with the same conversation."
+            ) from None
         return failure(error)
-    value = value.value if isinstance(value, Result) else value
+    return _success(value.value if isinstance(value, Result) else value)
+
+
+def _is_pause(error: Exception) -> bool:
+    kinds = (ApprovalRequired, _NestedPauseError)
+    return isinstance(error, kinds) or (isinstance(error, ExceptionGroup) and error.subgroup(kinds) is not None)
+
+
+def _success(value: Any) -> Outcome:
+    parts = value if isinstance(value, list | tuple) else [value]
+    if attachments := tuple(each for each in parts if isinstance(each, Attachment)):
+        rest = [each for each in parts if not isinstance(each, Attachment)] or ["The result is attached."]
+        value = rest[0] if len(rest) == 1 else rest
     try:
         text = str(value) if isinstance(value, str) else to_json(value).decode()
         text.encode()
@@ -68,4 +94,4 @@ async def _once(tool: Tool, arguments: Any, context: ToolContext, abandoned: Bac
             "too_large",
             f"The tool ran, but its result is too large: {len(text):,} of at most {MAX_RESULT:,} characters.",
         )
-    return Outcome("ok", text)
+    return Outcome("ok", text, attachments=attachments, is_json=not isinstance(value, str))

@@ -35,7 +35,8 @@ class Offer(dict[str, Tool]):
 
 
 class McpServer:
-    def __init__(self, name: str, target: Target, timeout: float) -> None:
+    def __init__(self, name: str, target: Target, timeout: float, needs_approval: bool | tuple[str, ...]) -> None:
+        self._needs_approval = needs_approval
         self._name, self._target, self._timeout = name, target, timeout
         self._connections: list[Connection[Offer]] = []  # the last is current, and the others are closing
         self._closed = False
@@ -93,13 +94,16 @@ class McpServer:
         reader = Reader(object_type(listed.input_schema))
         # The idempotent hint is not taken up: a server's word is too little to run a call twice on.
         read_only = listed.annotations.read_only_hint if listed.annotations else None
+        asked = self._needs_approval
+        asks = asked if isinstance(asked, bool) else name in asked
         return Tool(
             name=name,
             description=listed.description or listed.title or "",
             parameters={"properties": {}, **listed.input_schema},  # OpenAI refuses an object without them
-            traits=Traits(side_effect=_EFFECTS[read_only], timeout=self._timeout),
+            traits=Traits(side_effect=_EFFECTS[read_only], timeout=self._timeout, needs_approval=asks),
             read=reader.parse,
             run=run,
+            read_data=reader.data,
         )
 
     async def _call(self, name: str, arguments: dict[str, Any]) -> str:

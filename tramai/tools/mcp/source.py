@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from tramai.concurrency.forks import STATE_LOCK
 from tramai.concurrency.threads import in_thread
-from tramai.core.checks import check_number
+from tramai.core.checks import check_number, suggest
 from tramai.core.errors import ConfigurationError
 from tramai.core.extras import require
 from tramai.tools.definition import Tool, ToolSource
@@ -17,6 +17,7 @@ class McpTools(ToolSource):
     """An MCP server's tools, which operations list as `"name.tool"`, or all together as `"name.*"`.
 
     The server is started by `command`, or reached at `url`, on first use. `timeout` limits each tool call.
+    `needs_approval` is `True` for all its tools, or a list of the names of those that pause for a person.
     """
 
     def __init__(
@@ -28,11 +29,13 @@ class McpTools(ToolSource):
         env: Mapping[str, str] | None = None,
         headers: Mapping[str, str] | None = None,
         timeout: float = 60.0,
+        needs_approval: bool | Sequence[str] = False,
     ) -> None:
         if not isinstance(name, str) or not name or "." in name:
             raise ConfigurationError('McpTools first takes a name with no dot in it, such as "files".')
         check_number("timeout", timeout)
         self.name, self._timeout = name, timeout
+        self._needs_approval = _needing_approval(name, needs_approval)
         self._target = Target(name, command, url, env, headers)
         require("mcp", "McpTools", "mcp", "jsonschema")
         self._new_link()
@@ -41,12 +44,22 @@ class McpTools(ToolSource):
         return f"<McpTools {self.name!r}: {self._target.place}>"
 
     def _new_link(self) -> None:
-        self._server = McpServer(self.name, self._target, self._timeout)
+        self._server = McpServer(self.name, self._target, self._timeout, self._needs_approval)
         self._when_dropped = weakref.finalize(self, self._server.close)
         self._when_dropped.atexit = False
 
     async def _tools(self) -> Mapping[str, Tool]:
-        return await self._server.tools()
+        tools = await self._server.tools()
+        for name in () if isinstance(self._needs_approval, bool) else self._needs_approval:
+            if name not in tools:  # the tool that was meant would run unasked
+                raise ConfigurationError(
+                    f"needs_approval names {name!r}, which the server does not have. {suggest(name, tools)}"
+                )
+        return tools
+
+    def _may_pause(self, listed: str) -> bool:
+        names = self._needs_approval
+        return names if isinstance(names, bool) else listed in names or listed == f"{self.name}.*"
 
     async def _aclose(self) -> None:
         with STATE_LOCK:
@@ -55,3 +68,12 @@ class McpTools(ToolSource):
             self._new_link()  # another engine may use this object too
         for connection in closing:
             await in_thread(connection.wait_closed)
+
+
+def _needing_approval(server: str, given: object) -> bool | tuple[str, ...]:
+    """All, none, or the full names of some. They may be given with or without the server's name."""
+    if isinstance(given, bool):
+        return given
+    if not isinstance(given, list | tuple | set | frozenset) or not all(isinstance(n, str) for n in given):
+        raise ConfigurationError(f"needs_approval must be True or a list of the tools' names, not {given!r}.")
+    return tuple(f"{server}.{name.removeprefix(f'{server}.')}" for name in given) or False
