@@ -32,6 +32,7 @@ from tramai.core.results import CallReport, Complete, Partial, Result, StreamChu
 from tramai.core.usage import Usage
 from tramai.engine.engine import TramaiEngine
 from tramai.engine.proxy import with_options
+from tramai.engine.resuming import resume
 from tramai.engine.routes.registry import ProviderRegistry
 from tramai.engine.streams.stream import Stream
 from tramai.redaction.redactor import Redactor
@@ -114,6 +115,7 @@ __all__ = [
     "call_options",
     "from_openai",
     "operation",
+    "resume",
     "to_openai",
     "tool",
     "with_options",

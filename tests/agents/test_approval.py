@@ -131,7 +131,9 @@ async def test_a_refusal_tells_the_model_its_reason_and_a_yes_covers_one_call():
 
 
 async def test_a_person_is_shown_the_arguments_that_will_be_used():
-    mended = ModelResponse("", [ToolCall("a", "refund", "{'order': 1, 'amount': 80,}")], finish_reason="tool_calls")
+    mended = ModelResponse(
+        "", [ToolCall("a", "refund", "{'order': 1, 'amount': 80,}")], finish_reason="tool_calls"
+    )
     service, _ = support(mended, "Done.")
     paused = await pause(service.chat("Go"))
     assert json.loads(paused.calls[0].arguments) == {"order": 1, "amount": 80}
@@ -182,7 +184,11 @@ async def test_a_newer_or_damaged_state_is_a_store_error():
     state = json.loads(paused.state)
     with pytest.raises(StoreError, match="newer version 2"):
         await resume(service.chat, json.dumps({**state, "version": 2}), yes(paused))
-    turns = [{**state["turn"], key: bad} for key in ("messages", "kept", "round", "usage") for bad in (None, [9], "x")]
+    turns = [
+        {**state["turn"], key: bad}
+        for key in ("messages", "kept", "round", "usage")
+        for bad in (None, [9], "x")
+    ]
     damaged = ["", "[]", "[" * 100_000, paused.state[:-9], json.dumps({**state, "call": 1})]
     for each in [*damaged, *(json.dumps({**state, "turn": turn}) for turn in turns)]:
         with pytest.raises(StoreError, match="damaged"):
@@ -204,9 +210,16 @@ async def test_streams_pause_and_go_on():
     service, _ = support(*[streamed("Wait.", REFUND), "Done."] * 2)
     paused = await pause(collect(service.events("Go", "ada")))
     events = await collect(resume(service.events, paused.state, yes(paused), user="ada"))
-    assert [type(each).__name__ for each in events] == ["ToolStarted", "ToolFinished", "Token", "CallFinished"]
+    assert [type(each).__name__ for each in events] == [
+        "ToolStarted",
+        "ToolFinished",
+        "Token",
+        "CallFinished",
+    ]
     paused = await pause(asyncio.to_thread(lambda: list(service.pieces("Go", "ada"))))
-    pieces = await asyncio.to_thread(lambda: list(resume(service.pieces, paused.state, yes(paused), user="ada")))
+    pieces = await asyncio.to_thread(
+        lambda: list(resume(service.pieces, paused.state, yes(paused), user="ada"))
+    )
     assert pieces == ["Done."]
 
 
@@ -217,7 +230,7 @@ async def test_rounds_and_the_token_budget_count_on():
     with pytest.raises(ToolLoopError):
         await resume(service.chat, paused.state, yes(paused))
     costly = ModelResponse("", [REFUND], finish_reason="tool_calls", usage=Usage(990, 5))
-    service, provider = support(costly, "Done.", token_budget=TokenBudget(hard_per_operation=1000))
+    service, _ = support(costly, "Done.", token_budget=TokenBudget(hard_per_operation=1000))
     paused = await pause(service.chat("Go"))
     with pytest.raises(TokenBudgetExceededError):
         await resume(service.chat, paused.state, yes(paused))
@@ -265,7 +278,9 @@ async def test_nothing_private_or_redacted_is_sent_shown_logged_or_stored(caplog
     caplog.set_level(logging.DEBUG)
     memory, recorder = MessageWindowChatMemory(), Recorder()
     replies = streamed("sk", "-1", tool_call("leaky"), tool_call("key")), REFUND, "Bye sk-1"
-    service, provider = support(*replies, memory=memory, observers=[recorder], interceptors=[Redactor("sk-1", "#")])
+    service, provider = support(
+        *replies, memory=memory, observers=[recorder], interceptors=[Redactor("sk-1", "#")]
+    )
     service, events = with_options(service, tools=[leaky, key, refund], conversation_id="c"), []
     private = "-".join(["ada", "secret"])  # so that no traceback quotes it from this file
     with pytest.raises(ApprovalRequired) as raised:
@@ -309,7 +324,10 @@ async def test_needs_approval_survives_wrapping_and_gets_any_parameter():
     @tool(needs_approval=asks, side_effect=SideEffect.WRITE)
     def pay(shop: str, amount: int, user: Private[str], context: ToolContext, note: str = "none") -> None: ...
 
-    for wrapped in (functools.partial(tool(name="send")(pay), "A"), tool(name="send")(functools.partial(pay, "A"))):
+    for wrapped in (
+        functools.partial(tool(name="send")(pay), "A"),
+        tool(name="send")(functools.partial(pay, "A")),
+    ):
         service, _ = support(tool_call("send", amount="7"))
         await pause(with_options(service, tools=[wrapped]).chat("Go"))
     assert ran == [("A", 7, "none", "guest", "chat")] * 2
@@ -372,7 +390,9 @@ async def run_at_random(seed, pauses):
     def model(request):
         requests.append((request.model, request.messages))
         draw = random.Random(f"{seed} {len(requests)}")
-        calls = [tool_call(draw.choice(["read", "write"]), n=draw.randrange(2)) for _ in range(draw.randint(1, 3))]
+        calls = [
+            tool_call(draw.choice(["read", "write"]), n=draw.randrange(2)) for _ in range(draw.randint(1, 3))
+        ]
         broken = streamed("1", ProviderError("Down.", status=503))
         return 7 if len(requests) > 12 else draw.choices([calls, broken, "many", 7], [6, 3, 2, 1])[0]
 
@@ -392,8 +412,7 @@ async def run_at_random(seed, pauses):
         def act(self, id: ConversationId) -> Stream[CallEvent[int]]: ...
 
     def fresh():
-        registry = ProviderRegistry()
-        registry.register("fake", FakeProvider(model))
+        registry = ProviderRegistry({"fake": FakeProvider(model)})
         return timed_engine(registry, memory=memory, circuit_breaker=None).create(Agent)
 
     memory, stops = Memory(), 0

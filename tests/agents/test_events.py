@@ -85,7 +85,13 @@ async def test_events_come_in_the_order_that_things_happen(blocking):
         ("nope", "unknown"),
     ]
     assert text_of(events[-3:]) == events[-1].value == "It is there."
-    assert [each.role for each in events[-1].report.messages] == ["user", "assistant", "tool", "tool", "assistant"]
+    assert [each.role for each in events[-1].report.messages] == [
+        "user",
+        "assistant",
+        "tool",
+        "tool",
+        "assistant",
+    ]
     assert provider.requests[0].show_reasoning
 
 
@@ -98,7 +104,9 @@ async def test_each_tool_finishes_as_it_ends_and_the_model_gets_them_in_order():
             await fast_was_seen.wait()
         return slow
 
-    service, provider = live([tool_call("wait", slow=True), tool_call("wait", slow=False)], "Ok", tools=[wait])
+    service, provider = live(
+        [tool_call("wait", slow=True), tool_call("wait", slow=False)], "Ok", tools=[wait]
+    )
     results = []
     async for event in service.chat("Go"):
         if isinstance(event, ToolFinished):
@@ -119,7 +127,9 @@ async def test_closing_the_stream_at_a_tools_start_keeps_it_from_running():
 
 @virtual_time
 async def test_a_reply_that_breaks_off_is_retracted_and_asked_for_again():
-    service, _ = live(DOWN, streamed("Half ", DOWN), streamed(Reasoning("Hm"), DOWN), "Whole.", make=timed_engine)
+    service, _ = live(
+        DOWN, streamed("Half ", DOWN), streamed(Reasoning("Hm"), DOWN), "Whole.", make=timed_engine
+    )
     events = await collect(service.chat("Go"))
     assert kinds(events) == ["Token", "Retracted", "Reasoning", "Retracted", "Token", "CallFinished"]
     assert "sk-1" not in repr(events[:-1])
@@ -184,7 +194,9 @@ async def test_other_streams_neither_ask_for_reasoning_nor_yield_it():
 async def test_a_recording_gives_reasoning_back(tmp_path):
     source, runs = FakeProvider([streamed(Reasoning("Hm."), "Hi.")]), []
     for record_from in (source, None):
-        async with TramaiEngine(ReplayProvider(tmp_path / "r.json", record_from=record_from), model="m") as engine:
+        async with TramaiEngine(
+            ReplayProvider(tmp_path / "r.json", record_from=record_from), model="m"
+        ) as engine:
             runs.append((await collect(engine.create(Live).chat("Go")))[:-1])
     assert runs == [[Reasoning("Hm."), Token("Hi.")]] * 2
 
@@ -207,7 +219,11 @@ async def test_a_report_names_its_call_and_keeps_text_out_of_its_fields():
     reply = ModelResponse("Secret.", request_id="req_1", model="m-2026", citations=[source, source])
     desk = TramaiEngine(FakeProvider([reply]), observers=[recorder]).create(Desk)
     report = (await desk.reported("Hi")).report
-    assert (report.call_id, report.request_id, report.model) == (recorder.contexts[0].call_id, "req_1", "m-2026")
+    assert (report.call_id, report.request_id, report.model) == (
+        recorder.contexts[0].call_id,
+        "req_1",
+        "m-2026",
+    )
     assert report.messages == [Message("user", "Hi"), Message("assistant", "Secret.")]
     assert report.citations == [source]
     for form in (repr(report), repr(dataclasses.asdict(report)), repr(pickle.dumps(report))):
@@ -219,9 +235,17 @@ async def test_totals_include_the_calls_made_inside_tools():
     def reply(text="", *calls):
         return ModelResponse(text, calls, finish_reason="tool_calls" if calls else "stop", usage=Usage(10, 1))
 
-    replies = [reply("", tool_call("ask", text="a")), reply("", tool_call("say", text="b")), *[reply("Ok")] * 3]
-    async with TramaiEngine(FakeProvider(replies), model="m", prices={"m": Price(1e6, 0)}) as engine:
+    replies = [
+        reply("", tool_call("ask", text="a")),
+        reply("", tool_call("say", text="b")),
+        *[reply("Ok")] * 3,
+    ]
+    async with TramaiEngine(
+        FakeProvider(replies), model="m", prices={"m": Price(input=1e6, output=0)}
+    ) as engine:
         desk = engine.create(Desk)
-        report = (await with_options(desk, tools=[with_options(desk, tools=[desk.say]).ask]).reported("Go")).report
+        report = (
+            await with_options(desk, tools=[with_options(desk, tools=[desk.say]).ask]).reported("Go")
+        ).report
     assert (report.usage, report.cost) == (Usage(20, 2), 20)
     assert (report.total_usage, report.total_cost) == (Usage(50, 5), 50)

@@ -172,7 +172,9 @@ def test_each_misuse_of_private_and_history_is_reported_at_create():
     @ai_service
     class Wrong(Protocol):
         @operation("{{ user }} {{ past }}", tools=[lacks, plain])
-        def a(self, user: Private[str], past: History, id: ConversationId, keys: list[Private[str]]) -> str: ...
+        def a(
+            self, user: Private[str], past: History, id: ConversationId, keys: list[Private[str]]
+        ) -> str: ...
 
     text = mistake(Wrong, memory=MessageWindowChatMemory())
     for part in (
@@ -350,7 +352,9 @@ class Claim:
 
 @ai_service
 class Quoter(Protocol):
-    @operation("Find the evidence. {{ text }}", max_repairs=0, examples=[Case({"text": "zebra"}, Claim(["zebra"]))])
+    @operation(
+        "Find the evidence. {{ text }}", max_repairs=0, examples=[Case({"text": "zebra"}, Claim(["zebra"]))]
+    )
     async def find(self, text: str, more: object = (), user: Private[str] = "nobody") -> Claim: ...
 
     @operation("{{ text }}", max_repairs=0)

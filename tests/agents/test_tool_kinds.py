@@ -73,7 +73,9 @@ async def test_streams_of_every_kind_give_a_final_tools_result():
     desk, _ = made(Desk, [give], tool_call("give", value=[ADA, ADA]), tool_call("give", value=ADA))
     assert await collect(desk.people("Who?")) == [ADA, ADA]
     assert (await collect(desk.growing("Who?")))[-1].value == ADA
-    live, _ = made(Live, [give], *[streamed("Wait.", tool_call("give", value=each)) for each in (3, "a", "Hi")])
+    live, _ = made(
+        Live, [give], *[streamed("Wait.", tool_call("give", value=each)) for each in (3, "a", "Hi")]
+    )
     events = await collect(live.events())
     assert [each.outcome for each in events if hasattr(each, "outcome")] == ["error", "error", "ok"]
     assert (events[-2], events[-1].value) == (Token("Hi"), "Hi")

@@ -1,7 +1,7 @@
 """An operation with its settings resolved against an engine."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -35,13 +35,15 @@ class Binding:
     timeout_counts: bool = True  # against the breaker
     escalation: tuple[Route, ...] = ()
     examples: tuple[Message, ...] = ()
-    chosen: dict[Hashable, "Binding"] = field(default_factory=dict)  # by the type that a call chose
+    # The output and the examples for each type that a call has chosen.
+    chosen: dict[Hashable, tuple[Output, tuple[Message, ...]]] = field(default_factory=dict)
 
 
 def bind(runtime: Runtime, operation: Operation, problems: list[str]) -> Binding | None:
     settings = operation.settings
     routes, escalation = _routes(runtime, operation, settings, problems)
     tools = runtime.toolbox.check(settings.tools, operation.local_names, problems)
+    problems += private_problems(operation, runtime.toolbox.known(tools))
     if operation.roles.conversation and runtime.memory is None:
         problems.append(f"{operation.roles.conversation!r} is a ConversationId. {NEEDS_MEMORY}")
     for applies, what in (
@@ -69,7 +71,7 @@ def with_chosen_types(runtime: Runtime, binding: Binding, arguments: Mapping[str
     types = {variable: type(None) if each is None else each for variable, each in types.items()}
     key = tuple(map(type_key, types.values()))
     if (known := binding.chosen.get(key)) is not None:
-        return known
+        return replace(binding, output=known[0], examples=known[1])
     try:
         output = Output(operation, runtime.structured_output, filled(operation.returns.type, types))
     except (ConfigurationError, TypeError, SyntaxError) as error:
@@ -80,8 +82,27 @@ def with_chosen_types(runtime: Runtime, binding: Binding, arguments: Mapping[str
         raise mistakes(f"The call of {operation.service}.{operation.name}", problems)
     if len(binding.chosen) >= _MOST_CHOSEN_TYPES:
         binding.chosen.clear()
-    known = binding.chosen[key] = replace(binding, output=output, examples=examples)
-    return known
+    binding.chosen[key] = output, examples
+    return replace(binding, output=output, examples=examples)
+
+
+def private_problems(operation: Operation, tools: Iterable[Tool]) -> list[str]:
+    """Where the Private parameters of a method and of its tools do not match."""
+    private, problems = operation.roles.private, []
+    for tool in tools:
+        problems += [
+            f"The tool {tool.name!r} takes the Private {name!r}, which the method lacks. "
+            f"Add `{name}: Private[...]` to the method."
+            for name in tool.private
+            if name not in private
+        ]
+        problems += [
+            f"The tool {tool.name!r} has a plain parameter {name!r}, which the model would set, and the "
+            "method has a Private of that name. Make the tool's Private too, or rename one."
+            for name in private
+            if name in tool.parameters.get("properties", ())
+        ]
+    return problems
 
 
 def with_overrides(runtime: Runtime, binding: Binding, options: Options) -> Binding:

@@ -14,7 +14,9 @@ from tramai.engine.binding import Binding
 from tramai.engine.events import EventQueue
 from tramai.engine.hooks.observers import Observers
 from tramai.engine.runtime import Runtime
+from tramai.engine.scope import CallRecord, Scope
 from tramai.engine.send.limits import Deadline, Limits, Tally
+from tramai.engine.turn_state import Turn
 from tramai.service.inputs.quoted import Sources
 from tramai.service.options import Options
 
@@ -33,6 +35,10 @@ class Call:
     arguments: Mapping[str, Any]  # with the Private ones, so only tools and validators may read them
     earlier: Sequence[Message]  # the examples and any History, before any interceptor
     sources: Sources | None  # what the answer may quote, if it has a Quoted
+    scope: Scope | None
+    record: CallRecord | None = None  # in a stage with checkpoints
+    resumed: Turn | None = None  # as `resume` read it, with the person's answers
+    refusals: Mapping[str, str] | None = None  # that person's reasons, by tool call
     observers: Observers = field(default_factory=Observers)
     tally: Tally = field(default_factory=Tally)
     deadline: Deadline = field(default_factory=Deadline)

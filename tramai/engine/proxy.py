@@ -1,18 +1,20 @@
 """The object that `create` gives: each method starts a call."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from types import MethodType
 from typing import Any, TypeVar, Unpack, cast, get_origin
 
 from tramai.concurrency.loop_thread import Caller
 from tramai.core.checks import mistakes
 from tramai.core.errors import ConfigurationError
+from tramai.core.messages import Message
 from tramai.engine import steps
 from tramai.engine.binding import NEEDS_MEMORY, Binding, bind, with_chosen_types, with_overrides
 from tramai.engine.call import Call
 from tramai.engine.events import EventQueue
 from tramai.engine.runtime import Runtime
+from tramai.engine.scope import SCOPE
 from tramai.engine.streams.blocking import BlockingStream
 from tramai.engine.streams.stream import Stream
 from tramai.engine.streams.views import VIEWS
@@ -56,7 +58,15 @@ class _Method:
         return self if proxy is None else MethodType(self, proxy)
 
     def __call__(self, proxy: _Proxy, /, *args: Any, **kwargs: Any) -> Any:
-        call = self.begin(proxy, args, kwargs)
+        return self.start(self.begin(proxy, args, kwargs))
+
+    @property
+    def _tramai_pausing_tools(self) -> list[str]:
+        """Read where the method is itself used as a tool, in which it could not pause."""
+        return self._runtime.toolbox.pausing(self._binding.tools)
+
+    def start(self, call: Call) -> Any:
+        """What the method returns: a stream, a coroutine or the value."""
         if call.events is not None:
             return Stream(call) if call.caller is None else BlockingStream(call)
         return (
@@ -64,17 +74,17 @@ class _Method:
         )
 
     def begin(self, proxy: _Proxy, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
-        runtime, binding = self._runtime, self._binding
-        operation, roles = binding.operation, binding.operation.roles
-        runtime.check_open()
+        self._runtime.check_open()
         arguments = self._bind(proxy, args, kwargs)
-        options = CURRENT.get().under(proxy._tramai_options)
+        binding, options = self.configured(proxy)
+        operation, roles = binding.operation, binding.operation.roles
         conversation = arguments[roles.conversation] if roles.conversation else None
+        if conversation is None and options.values:
+            conversation = options.values.get("conversation_id")
+        if conversation is not None and not isinstance(conversation, str):
+            raise ConfigurationError(f"A ConversationId must be a str, not {type(conversation).__name__}.")
         if roles.types:
-            binding = with_chosen_types(runtime, binding, arguments)
-        if options.values:
-            binding = with_overrides(runtime, binding, options)
-            conversation = options.values.get("conversation_id") if conversation is None else conversation
+            binding = with_chosen_types(self._runtime, binding, arguments)
         earlier = binding.examples
         if roles.history:
             earlier += tuple(checked_history(roles.history, arguments[roles.history]))
@@ -83,23 +93,50 @@ class _Method:
                     f"{operation.service}.{operation.name} takes a History, so it cannot also have the "
                     "option conversation_id. Call it with conversation_id=None."
                 )
-        if conversation is not None:
-            if not isinstance(conversation, str):
-                raise ConfigurationError(
-                    f"A ConversationId must be a str, not {type(conversation).__name__}."
-                )
-            if runtime.memory is None:
-                raise ConfigurationError(NEEDS_MEMORY)
         prompt = operation.prompt.messages(arguments, options.values.get("instructions"))
-        caller, events = Caller() if operation.returns.blocking else None, None
-        sources = None
+        call = self.new_call(binding, options, arguments, prompt, earlier, conversation)
+        if call.scope is not None and call.scope.records is not None:
+            call.record = call.scope.records.open(operation, arguments)
+        return call
+
+    def configured(self, proxy: _Proxy) -> tuple[Binding, Options]:
+        """The options that are in force for a call made now, and the binding under them."""
+        options = CURRENT.get().under(proxy._tramai_options)
+        return with_overrides(
+            self._runtime, self._binding, options
+        ) if options.values else self._binding, options
+
+    def new_call(
+        self,
+        binding: Binding,
+        options: Options,
+        arguments: Mapping[str, Any],
+        prompt: list[Message],
+        earlier: Sequence[Message],
+        conversation: str | None,
+    ) -> Call:
+        runtime, operation = self._runtime, binding.operation
+        if conversation is not None and runtime.memory is None:
+            raise ConfigurationError(NEEDS_MEMORY)
+        caller, events, sources = Caller() if operation.returns.blocking else None, None, None
         if binding.output.quotes:
-            sources = Sources(texts_in([arguments[name] for name in roles.sent]))
+            sources = Sources(texts_in([arguments.get(name) for name in operation.roles.sent]))
         if kind := operation.returns.stream:
             name = f"{operation.service}.{operation.name}"
             events = EventQueue(VIEWS[kind](binding.output), name, runtime.unread_streams, sources)
+        scope = SCOPE.get()
         return Call(
-            runtime, binding, options, prompt, conversation, caller, events, arguments, earlier, sources
+            runtime,
+            binding,
+            options,
+            prompt,
+            conversation,
+            caller,
+            events,
+            arguments,
+            earlier,
+            sources,
+            scope,
         )
 
     def _bind(self, proxy: _Proxy, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:

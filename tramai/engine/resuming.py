@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 from tramai.core.checks import mistakes, suggest
 from tramai.core.errors import ConfigurationError, Reject
 from tramai.engine.binding import Binding, with_chosen_types
-from tramai.engine.proxy import method_of
+from tramai.engine.proxy import _Method
 from tramai.engine.runtime import Runtime
 from tramai.engine.turn.saving.paused import Owner, read_state, waiting_ids
 from tramai.service.definition import Operation
@@ -40,24 +40,28 @@ def resume(
             or namespace. Nothing has run.
         StoreError: The state is damaged, or a newer release wrote it.
     """
-    if (found := method_of(method)) is None:
+    target, proxy = getattr(method, "__func__", None), getattr(method, "__self__", None)
+    if not isinstance(target, _Method) or proxy is None:
         raise ConfigurationError(f"resume takes a service's method, such as support.chat, not {method!r}.")
     if not isinstance(state, str | bytes):
-        raise ConfigurationError(f"resume takes the error's `state`, which is text, not a {type(state).__name__}.")
-    target, proxy = found
+        raise ConfigurationError(
+            f"resume takes the error's `state`, which is text, not a {type(state).__name__}."
+        )
+    runtime = target._runtime
+    runtime.check_open()
     owner, turn = read_state(state)
     binding, options = target.configured(proxy)
     operation = binding.operation
     problems = _owner_problems(owner, operation, options.namespace) or [
         *_answer_problems(answers, waiting_ids(turn)),
-        *_argument_problems(arguments, owner, target.runtime, binding),
+        *_argument_problems(arguments, owner, runtime, binding),
     ]
     if problems:
         raise mistakes(f"The resume of {operation.service}.{operation.name}", problems)
     parameters = operation.signature.parameters
     values = {name: parameters[name].default for name in _defaulted(owner, operation)} | arguments
     if operation.roles.types:
-        binding = with_chosen_types(target.runtime, binding, values)
+        binding = with_chosen_types(runtime, binding, values)
     assert turn.round is not None
     turn.round.approvals |= {id: answer is True for id, answer in answers.items()}
     call = target.new_call(binding, options, values, [], (), owner.conversation_id)
@@ -93,10 +97,18 @@ def _argument_problems(
 ) -> list[str]:
     operation, roles = binding.operation, binding.operation.roles
     known = list(operation.signature.parameters)[1:]
-    problems = [f"It has no parameter {name!r}. {suggest(name, known)}" for name in arguments if name not in known]
-    needed = {name: "the return type" for name in roles.types.values()}
-    needed |= {name: f"the validator {each.name}" for each in operation.validators for name in each.parameters}
-    needed |= {name: f"the tool {each.name}" for each in runtime.toolbox.known(binding.tools) for name in each.private}
+    problems = [
+        f"It has no parameter {name!r}. {suggest(name, known)}" for name in arguments if name not in known
+    ]
+    needed = dict.fromkeys(roles.types.values(), "the return type")
+    needed |= {
+        name: f"the validator {each.name}" for each in operation.validators for name in each.parameters
+    }
+    needed |= {
+        name: f"the tool {each.name}"
+        for each in runtime.toolbox.known(binding.tools)
+        for name in each.private
+    }
     at_hand = {*arguments, *_defaulted(owner, operation)}
     problems += [
         f"A state holds no argument, and {user} needs {name!r}. Pass it again, as in resume(..., {name}=...)."
@@ -111,4 +123,6 @@ def _argument_problems(
 def _defaulted(owner: Owner, operation: Operation) -> list[str]:
     """A default stands in only for an argument that the paused call left out too."""
     parameters = operation.signature.parameters.values()
-    return [each.name for each in parameters if each.name in owner.defaulted and each.default is not each.empty]
+    return [
+        each.name for each in parameters if each.name in owner.defaulted and each.default is not each.empty
+    ]

@@ -1,5 +1,7 @@
 """What a call is told by the code around it: the tool of another call, or a flow's stage."""
 
+import asyncio
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, contextmanager
 from contextvars import ContextVar
@@ -15,21 +17,28 @@ class Suspended(BaseException):
     """Unwinds code whose calls will go on later, from their records. Like a cancellation, it is no error."""
 
 
-class CallRecord(Protocol):
+class CallRecord(ABC):
     """Where one call's turn is kept as it goes. Each method may raise `Suspended`."""
 
-    turn: Turn | None  # as an earlier attempt left it
-    earlier_results: Mapping[str, ToolResult]  # of tools with an effect, for a turn that begins afresh
+    def __init__(self, turn: Turn | None, earlier_results: Mapping[str, ToolResult]) -> None:
+        self.turn = turn  # as an earlier attempt left it
+        self.earlier_results = earlier_results  # of tools with an effect, for a turn that begins afresh
+        self.saving = asyncio.Lock()  # tools that run side by side must not save out of order
+        self.cleared: dict[str, bool] = {}  # what the interceptors have said of a vendor's own data
 
+    @abstractmethod
     async def save(self, turn: Mapping[str, Any], tally: Tally) -> None:
         """Return once `turn`, as JSON data, is durable."""
 
+    @abstractmethod
     async def approvals(self, waiting: Sequence[ToolCall]) -> Mapping[str, bool]:
         """A person's answer to each of `waiting`."""
 
+    @abstractmethod
     def running(self, *, has_effect: bool) -> AbstractAsyncContextManager[None]:
         """Held while tools run."""
 
+    @abstractmethod
     def active(self) -> AbstractAsyncContextManager[None]:
         """Held while the call runs."""
 
@@ -42,6 +51,7 @@ class CallRecords(Protocol):
 class Scope(NamedTuple):
     charges: list[Charge] | None = None  # of the call whose tool this is, for its totals
     records: CallRecords | None = None
+    step: tuple[str, str] | None = None  # the ids of a flow's run and of its step
 
 
 SCOPE: ContextVar[Scope | None] = ContextVar("tramai_scope", default=None)

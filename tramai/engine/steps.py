@@ -5,14 +5,19 @@ from typing import Any
 
 from tramai.concurrency.timeouts import Timeout
 from tramai.core import logs
-from tramai.core.errors import DeadlineExceededError, TramaiError
+from tramai.core.errors import ApprovalRequired, DeadlineExceededError, TramaiError
 from tramai.core.results import CallReport, Result
 from tramai.engine.call import Call
 from tramai.engine.hooks.log_lines import log_call
+from tramai.engine.scope import CallRecord, Suspended
 from tramai.engine.turn import conversation
 from tramai.engine.turn.caching import cached_answer
+from tramai.engine.turn.ending import known_answer
 from tramai.engine.turn.loop import advance
 from tramai.engine.turn.opening import open_turn
+from tramai.engine.turn.saving.continuing import back_to_last_tool, inherit_results, recorded_turn, take_up
+from tramai.engine.turn.saving.writing import checkpoint
+from tramai.engine.turn_state import Turn
 
 
 async def run(call: Call) -> Any:
@@ -26,16 +31,10 @@ async def run(call: Call) -> Any:
         with timeout:
             if observers := runtime.observers + call.options.observers:
                 await call.observers.start(observers, call.context, runtime.hooks, seconds)
-            turn = await open_turn(call)
-            if call.conversation_id is not None:
-                await conversation.recall(call, turn)
-                value = (await advance(call, turn)).value
-                await conversation.store_turn(call, turn)
-            elif settings.cacheable and call.events is None and not settings.tools:
-                value = await cached_answer(call, turn)
+            if call.record is not None:
+                value = await _with_checkpoints(call, call.record)
             else:
-                value = (await advance(call, turn)).value
-            call.tally.messages = turn.kept
+                value = await _finish(call, await _begin(call))
     except BaseException as error:
         if timeout.expired and isinstance(error, TimeoutError):
             raise await _fail(call, started, _too_late(call, seconds)) from None
@@ -47,8 +46,51 @@ async def run(call: Call) -> Any:
     return Result(value, report) if call.binding.operation.returns.with_report else value
 
 
+async def _begin(call: Call) -> Turn:
+    if call.resumed is not None:
+        take_up(call, call.resumed)
+        return call.resumed
+    turn = await open_turn(call)
+    if call.conversation_id is not None:
+        await conversation.recall(call, turn)
+    return turn
+
+
+async def _finish(call: Call, turn: Turn) -> Any:
+    """Take the turn from wherever it stands to its answer, and store it."""
+    settings, had_ended = call.binding.settings, turn.answer is not None
+    is_alone = call.conversation_id is None and call.events is None and not settings.tools
+    if had_ended:
+        value = (await known_answer(call, turn)).value
+    elif settings.cacheable and is_alone and not turn.rounds:
+        value = await cached_answer(call, turn)
+    else:
+        value = (await advance(call, turn)).value
+    if call.record is not None and not had_ended:
+        await checkpoint(call, turn)
+    if call.conversation_id is not None and not turn.is_stored:
+        if not (had_ended and await conversation.has_turn(call, turn)):  # a crash came just after storing
+            await conversation.store_turn(call, turn)
+        turn.is_stored = True
+        await checkpoint(call, turn)
+    call.tally.messages = turn.kept
+    return value
+
+
+async def _with_checkpoints(call: Call, record: CallRecord) -> Any:
+    async with record.active():
+        if (turn := await recorded_turn(call, record)) is None:
+            inherit_results(turn := await _begin(call), record)
+        try:
+            return await _finish(call, turn)
+        except Exception:
+            back_to_last_tool(turn)
+            await checkpoint(call, turn)
+            raise
+
+
 async def _fail(call: Call, started: float, error: BaseException) -> BaseException:
-    report = _report(call, started, error)
+    report = _report(call, started, None if isinstance(error, ApprovalRequired | Suspended) else error)
     if isinstance(error, TramaiError):
         error.report = report
     await call.observers.complete(report, call.time_left())
@@ -59,6 +101,8 @@ def _report(call: Call, started: float, error: BaseException | None) -> CallRepo
     level = logs.WARNING if isinstance(error, Exception) else logs.INFO
     context = call.context if logs.wants(level) else None
     report = call.close(call.runtime.clock() - started, error)
+    if call.scope is not None and call.scope.charges is not None:
+        call.scope.charges.extend(call.tally.all_charges())
     if context is not None:
         log_call(level, context, report)
     return report

@@ -13,7 +13,7 @@ Asker = tuple[int, str | None]  # the count of repairs so far, and the route tha
 
 @dataclass(slots=True)
 class ToolResult:
-    """What a tool gave, after the interceptors. For its `askers` it would run again; others are given this."""
+    """What a tool gave, after the interceptors. For its `askers` it would run again; others get this."""
 
     verdict: Verdict
     text: str
@@ -52,6 +52,7 @@ class Turn:
     has_acted: bool = False  # it began a tool with an effect, or asked for approval
     rounds: int = 0
     repairs: int = 0
+    escalated: bool = False
     usage: Usage = NO_USAGE
     quotable: Sequence[str] = ()  # the arguments' text, if the answer has a Quoted
     # As of when the turn was last written down, for the report of its next part:

@@ -12,6 +12,7 @@ from typing import Any
 from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
+from tramai.core.call_events import Reasoning
 from tramai.core.errors import ProviderError, StoreError
 from tramai.core.messages import Message, ModelRequest, ModelResponse
 from tramai.core.protocols.provider import SchemaMode
@@ -45,7 +46,7 @@ class Failure:
 class Reply:
     """One with neither `response` nor `error` was given up before it ended."""
 
-    pieces: list[str] | None = None
+    pieces: list[str | Reasoning] | None = None
     response: ModelResponse | None = None
     error: Failure | None = None
 

@@ -12,6 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from tramai.core.call_events import Reasoning
 from tramai.core.embeddings import EmbeddingLimits, Vectors
 from tramai.core.errors import ConfigurationError, ProviderError
 from tramai.core.messages import ModelRequest, ModelResponse, OutputSchema
@@ -80,7 +81,7 @@ class ReplayProvider:
             reply.response = replace(response, provider_data=None)
             return response
 
-    async def stream(self, request: ModelRequest, /) -> AsyncIterator[str | ModelResponse]:
+    async def stream(self, request: ModelRequest, /) -> AsyncIterator[str | Reasoning | ModelResponse]:
         if self._source is None:
             reply = self._recorded(request)
             for piece in reply.pieces or ():

@@ -37,7 +37,9 @@ def approval_question(
     def bound(values: Mapping[str, Any]) -> Callable[[], Any]:
         # Only a JSON Schema can leave an argument out that has no default.
         absent = {each.name: None for each in taken if each.default is each.empty}
-        wanted = values if takes_all else {each.name: values[each.name] for each in taken if each.name in values}
+        wanted = (
+            values if takes_all else {each.name: values[each.name] for each in taken if each.name in values}
+        )
         return partial(function, **{**absent, **wanted})
 
     return bound

@@ -13,12 +13,12 @@ from typing import Any, Literal, TypeVar, overload
 from pydantic_core import to_json
 
 from tramai.concurrency.loop_thread import Caller
-from tramai.core.pickles import set_state
-from tramai.tools.approval import NeedsApproval, check_needs_approval
 from tramai.core.checks import check_number
 from tramai.core.errors import ConfigurationError, TramaiError
 from tramai.core.hints import local_names
+from tramai.core.pickles import set_state
 from tramai.core.plugins import CallContext
+from tramai.tools.approval import NeedsApproval, check_needs_approval
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -96,10 +96,12 @@ class Tool:
         return replace(self, run=lambda arguments, context: caller.call_plugin(bound(arguments, context)))
 
     def as_shown(self, arguments: str) -> str:
-        """Valid `arguments` as a person is shown them. Where `read` mends the text, that is the mended JSON."""
+        """Valid `arguments` as a person is shown them. Where `read` mends them, they are shown mended."""
         shown = to_json(self.read_data(arguments.strip() or "{}")).decode()
         try:
-            is_same = json.loads(arguments, object_pairs_hook=list) == json.loads(shown, object_pairs_hook=list)
+            is_same = json.loads(arguments, object_pairs_hook=list) == json.loads(
+                shown, object_pairs_hook=list
+            )
         except ValueError:
             return shown
         return arguments if is_same else shown
@@ -208,7 +210,7 @@ def tool(
 
 
 def traits_of(function: Any) -> Traits:
-    """Those of the outermost `@tool`, under any `functools.partial` and any wrapper that names what it wraps."""
+    """Those of the outermost `@tool`, under any `functools.partial` or `functools.wraps`."""
     while function is not None:
         if isinstance(traits := getattr(function, "_tramai_tool", None), Traits):
             return traits

@@ -16,8 +16,8 @@ from tramai.concurrency.threads import call_plugin
 from tramai.core.errors import ConfigurationError
 from tramai.core.hints import local_names, type_hints
 from tramai.core.json_schema import schema_type
-from tramai.core.protocols.memory import is_conversation_id
 from tramai.core.marks import is_history, is_private
+from tramai.core.protocols.memory import is_conversation_id
 from tramai.tools.approval import NeedsApproval, approval_question
 from tramai.tools.definition import Tool, ToolContext, Traits, traits_of
 from tramai.tools.docstrings import read_docstring
@@ -59,7 +59,11 @@ def function_tool(
         if seen := [each for each in private if each in properties]:
             raise ConfigurationError(f"Its schema shows the Private parameter {seen[0]!r}. Take it out.")
         defaults = {
-            **{key: each["default"] for key, each in properties.items() if isinstance(each, Mapping) and "default" in each},
+            **{
+                key: each["default"]
+                for key, each in properties.items()
+                if isinstance(each, Mapping) and "default" in each
+            },
             **{each.name: each.default for each in parameters if each.default is not each.empty},
         }
         offered = {*bound, *properties, *(each.name for each in parameters)}
@@ -71,11 +75,15 @@ def function_tool(
 
     def given(arguments: Mapping[str, Any], context: ToolContext) -> dict[str, Any]:
         # What the program bound, the model cannot replace, whatever a given schema lets through.
-        return {key: value for key, value in arguments.items() if key not in bound} | dict.fromkeys(contexts, context)
+        return {key: value for key, value in arguments.items() if key not in bound} | dict.fromkeys(
+            contexts, context
+        )
 
     def ready(arguments: Mapping[str, Any], context: ToolContext) -> Callable[[], Any]:
         values = given(arguments, context)
-        return functools.partial(function, *[values.pop(each.name, each.default) for each in positional], **values)
+        return functools.partial(
+            function, *[values.pop(each.name, each.default) for each in positional], **values
+        )
 
     def ready_question(arguments: Mapping[str, Any], context: ToolContext) -> Callable[[], Any]:
         assert question is not None
@@ -118,8 +126,8 @@ def _unwrapped(function: Any) -> tuple[Any, dict[str, Any]]:
 def _check_kind(inner: Any, traits: Traits) -> None:
     if waiting := getattr(inner, "_tramai_pausing_tools", None):
         raise ConfigurationError(
-            f"It is a method whose tool {waiting[0]!r} needs approval, and a call inside a tool cannot pause. "
-            "Call it yourself after this call has ended, with the same conversation."
+            f"It is a method whose tool {waiting[0]!r} needs approval, and a call inside a tool cannot "
+            "pause. Call it yourself after this call has ended, with the same conversation."
         )
     if traits.thread and inspect.iscoroutinefunction(inner):
         raise ConfigurationError('thread="caller" is for a plain function. Remove it, or `async`.')

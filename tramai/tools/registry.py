@@ -123,7 +123,9 @@ class ToolRegistry:
         `needs_approval` is as for `@tool`.
         """
         check_needs_approval(needs_approval)
-        made = function_tool(function, name=name, description=description, schema=schema, needs_approval=needs_approval)
+        made = function_tool(
+            function, name=name, description=description, schema=schema, needs_approval=needs_approval
+        )
         self._toolbox.named[made.name] = made
         return function
 

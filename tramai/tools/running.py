@@ -74,7 +74,9 @@ async def _once(tool: Tool, arguments: Any, context: ToolContext, abandoned: Bac
 
 def _is_pause(error: Exception) -> bool:
     kinds = (ApprovalRequired, _NestedPauseError)
-    return isinstance(error, kinds) or (isinstance(error, ExceptionGroup) and error.subgroup(kinds) is not None)
+    return isinstance(error, kinds) or (
+        isinstance(error, ExceptionGroup) and error.subgroup(kinds) is not None
+    )
 
 
 def _success(value: Any) -> Outcome:

@@ -15,6 +15,8 @@ from tramai.resilience.budget import TokenBudget
 from tramai.resilience.prices import Tariff
 from tramai.resilience.retry import RetryPolicy
 
+Charge = tuple[Tariff, Usage]
+
 
 class Wait(NamedTuple):
     """Something that a call can wait for, in the words of a deadline's error. `{}` stands for a name."""
@@ -45,7 +47,9 @@ class Deadline:
 class Tally:
     """What a call has used so far, failed attempts included. Its report is made from this."""
 
-    charges: list[tuple[Tariff, Usage]] = field(default_factory=list)
+    charges: list[Charge] = field(default_factory=list)
+    inner_charges: list[Charge] | None = None  # of the calls made inside its tools
+    before: tuple[Usage, float | None] | None = None  # the totals of its parts before a pause
     usage: Usage = NO_USAGE
     attempts: int = 0
     route: str | None = None
@@ -70,9 +74,19 @@ class Tally:
         self.route, self.finish_reason = other.route, other.finish_reason
         self.request_id, self.model, self.citations = other.request_id, other.model, other.citations
 
+    def all_charges(self) -> list[Charge]:
+        return [*self.charges, *(self.inner_charges or ())]
+
+    def total_usage(self) -> Usage:
+        return sum((usage for _, usage in self.all_charges()), self.before[0] if self.before else NO_USAGE)
+
+    def total_cost(self) -> float | None:
+        return _cost(self.all_charges(), self.before[1] if self.before else 0.0)
+
     def close(
         self, call_id: str | Callable[[], str], duration: float, error: BaseException | None
     ) -> CallReport:
+        has_more = self.inner_charges or self.before
         self.report = CallReport(
             self.usage,
             partial(_cost, self.charges),
@@ -86,13 +100,17 @@ class Tally:
             call_id=call_id,
             request_id=self.request_id,
             model=self.model,
+            total_usage=self.total_usage() if has_more else ...,
+            total_cost=partial(_cost, self.all_charges(), self.before[1] if self.before else 0.0)
+            if has_more
+            else ...,
         )
         attach_turn(self.report, self.messages, self.citations)
         return self.report
 
 
-def _cost(charges: list[tuple[Tariff, Usage]]) -> float | None:
-    return total_cost(tariff.cost(usage) for tariff, usage in charges)
+def _cost(charges: list[Charge], before: float | None = 0.0) -> float | None:
+    return total_cost([before, *(tariff.cost(usage) for tariff, usage in charges)])
 
 
 @dataclass(slots=True, kw_only=True)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Awaitable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any, Final, Literal
 
@@ -17,7 +17,7 @@ from tramai.engine.send.limits import Wait
 from tramai.engine.turn.answer import read_answer
 from tramai.engine.turn.loop import advance
 from tramai.engine.turn.single_flight import share
-from tramai.engine.turn.state import Turn
+from tramai.engine.turn_state import Turn
 
 # Part of the key too, so releases with different formats never touch each other's entries.
 _VERSION: Final = 1
@@ -40,7 +40,7 @@ def _entries() -> TypeAdapter[_Entry]:
 
 
 async def cached_answer(call: Call, turn: Turn) -> Any:
-    messages, operation = turn.messages, call.binding.operation
+    messages, operation = list(turn.messages), call.binding.operation
     key = _key(call, messages)
     # Validators may judge by a Private, and one caller's must not fail or steer another's call.
     alone = call if operation.validators and operation.roles.private else None
@@ -52,7 +52,8 @@ async def cached_answer(call: Call, turn: Turn) -> Any:
         except ValueError:  # its type has the same schema, but other validators
             entry, value = await _produce(key, messages, call)
     call.tally.route, call.tally.finish_reason = entry.route, "stop"
-    turn.kept.append(Message("assistant", entry.text))
+    turn.mode = entry.mode
+    turn.end(Message("assistant", entry.text), entry.text)
     if not call.tally.attempts:
         call.tally.cached = True
         call.observers.event("cache.hit", route=entry.route, shared=not led)
@@ -68,7 +69,8 @@ async def _produce(key: str, messages: list[Message], call: Call) -> tuple[_Entr
             return entry, await _read(call, entry)
         except ValueError as error:
             call.observers.event("cache.failed", operation="read", error=type(error).__name__)
-    answer = await advance(call, Turn(list(messages)))
+    # This turn may serve several calls, so each records only the answer that it takes from it.
+    answer = await advance(replace(call, record=None) if call.record else call, Turn(list(messages)))
     entry = _Entry(_VERSION, answer.text, call.tally.route, answer.format.mode)
     if store is not None:
         value, ttl = _entries().dump_json(entry), call.binding.settings.cache_ttl

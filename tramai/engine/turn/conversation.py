@@ -1,13 +1,14 @@
 """The memory step: history before the call, and one whole turn after it."""
 
+from collections.abc import Sequence
 from typing import cast
 
 from tramai.concurrency.bounded_threads import call_store
-from tramai.core.messages import neutral
+from tramai.core.messages import Message, neutral
 from tramai.core.protocols.memory import ChatMemory, scoped
 from tramai.engine.call import Call
 from tramai.engine.send.limits import Wait
-from tramai.engine.turn.state import Turn
+from tramai.engine.turn_state import Turn
 
 _MEMORY = Wait("the chat memory")
 
@@ -25,6 +26,23 @@ async def store_turn(call: Call, turn: Turn) -> None:
     memory, key = _place(call)
     call.deadline.waits_for(_MEMORY)
     await call_store(memory.append, key, [neutral(message) for message in turn.kept])
+
+
+async def has_turn(call: Call, turn: Turn) -> bool:
+    """Whether the memory has the turn's messages more often than it had when the turn began."""
+    memory, key = _place(call)
+    call.deadline.waits_for(_MEMORY)
+    before = turn.messages[: next(n for n, each in enumerate(turn.messages) if each is turn.kept[0])]
+    own = _spoken(turn.kept)
+    return _occurrences(own, _spoken(await call_store(memory.load, key))) > _occurrences(own, _spoken(before))
+
+
+def _spoken(messages: Sequence[Message]) -> list[tuple[str, str]]:
+    return [(each.role, each.content) for each in messages]
+
+
+def _occurrences(part: list[tuple[str, str]], whole: list[tuple[str, str]]) -> int:
+    return sum(whole[start : start + len(part)] == part for start in range(len(whole)))
 
 
 def _place(call: Call) -> tuple[ChatMemory, str]:

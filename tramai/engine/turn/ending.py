@@ -1,6 +1,6 @@
 """An answer that is not a fresh reply: a final tool's result, or what a turn ended with before."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -21,16 +21,20 @@ def end_with_result(call: Call, turn: Turn, encoded: str) -> None:
     turn.end(Message("assistant", text), encoded, is_data=True)
 
 
-async def known_answer(call: Call, turn: Turn, at_hand: Mapping[str, Any]) -> Answer:
+async def known_answer(call: Call, turn: Turn, at_hand: Sequence[Any] = ()) -> Answer:
     """The answer of a turn that has ended. A stream's reader is given it as if it were a reply."""
     assert turn.answer is not None
     output, events, text = call.binding.output, call.events, turn.kept[-1].content
     format = PLAIN if turn.answer_is_data else output.format(turn.mode)
-    read = partial(output.validate, turn.answer) if turn.answer_is_data else partial(output.read, text, format)
+    read = (
+        partial(output.validate, turn.answer) if turn.answer_is_data else partial(output.read, text, format)
+    )
     await show(call, text, format)
     try:
-        value = at_hand["value"] if at_hand else await run_reader(call, len(text), read)
-        if events is not None and (owed := await run_reader(call, len(text), events.view.finish, value, text)):
+        value = at_hand[0] if at_hand else await run_reader(call, len(text), read)
+        if events is not None and (
+            owed := await run_reader(call, len(text), events.view.finish, value, text)
+        ):
             events.put(Items(owed))
             await events.caught_up(call.deadline)
     except ValueError as error:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tramai.engine.call import Call
 from tramai.engine.routes.route import Route
-from tramai.engine.turn.state import Turn
+from tramai.engine.turn_state import Turn
 
 
 def current_routes(call: Call, turn: Turn) -> Sequence[Route]:

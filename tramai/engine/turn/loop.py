@@ -1,76 +1,78 @@
 """The one loop that advances a turn: ask, run the tools that the model calls, repair, and ask again."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 from tramai.core.errors import StructuredOutputError, ToolLoopError, TruncatedOutputError
-from tramai.core.messages import Message, ToolSpec
+from tramai.core.messages import Message
 from tramai.core.usage import NO_USAGE
 from tramai.engine.call import Call
 from tramai.engine.send.fallback import send
-from tramai.engine.send.limits import Wait
 from tramai.engine.turn.answer import Answer, read_answer
 from tramai.engine.turn.chat import Chat, accept
+from tramai.engine.turn.ending import end_with_result, known_answer
 from tramai.engine.turn.escalation import current_routes, escalate
-from tramai.engine.turn.state import Turn
-from tramai.engine.turn.tool_round import Round
+from tramai.engine.turn.saving.writing import checkpoint
+from tramai.engine.turn.tools.offer import offered_tools
+from tramai.engine.turn.tools.round import Round
+from tramai.engine.turn_state import Turn
 from tramai.service.inputs.validators import Refused
 from tramai.tools.definition import Tool
-from tramai.tools.names import by_wire_name
 
 _BEFORE_REASON, _AFTER_REASON = (
     "Your reply could not be used:\n",
     "\nAnswer again in full, with this corrected.",
 )
-_TOOL_LIST = Wait("an MCP server to list its tools")
 _NO_TOOLS: Mapping[str, Tool] = {}
 
 
 async def advance(call: Call, turn: Turn) -> Answer:
-    """Go on from wherever `turn` stands, until a reply is valid. That reply is then the turn's last."""
-    tools, specs = await _tools(call) if call.binding.tools else (_NO_TOOLS, ())
+    """Go on from wherever `turn` stands, until it has a valid answer. That is then its last message."""
+    tools, specs = await offered_tools(call) if call.binding.tools else (_NO_TOOLS, ())
     used_before = turn.usage
     limits = call.limits(used_before.total_tokens)
     limits.stay_with = turn.open_reply.route if turn.open_reply else None
     while True:
-        if turn.open_reply is not None:
-            await Round(call, turn, tools).answer(turn.open_reply)
-        sent = await send(Chat(call, turn.messages, specs), current_routes(call, turn), limits)
-        limits.stay_with = sent.route.name
-        turn.usage = call.tally.usage if used_before is NO_USAGE else used_before + call.tally.usage
-        try:
-            reply = await accept(call, sent)
-        except TruncatedOutputError:
-            if await escalate(call, turn, "cut_off", "The reply was cut off."):
-                continue
-            raise
+        if (reply := turn.open_reply) is None:
+            sent = await send(Chat(call, turn.messages, specs), current_routes(call, turn), limits)
+            limits.stay_with = sent.route.name
+            turn.usage = call.tally.usage if used_before is NO_USAGE else used_before + call.tally.usage
+            try:
+                reply = await accept(call, sent)
+            except TruncatedOutputError:
+                if await escalate(call, turn, "cut_off", "The reply was cut off."):
+                    continue
+                raise
+            turn.mode = sent.reply.format.mode
+            reply = turn.open_reply = _open_round(call, turn, reply) if reply.tool_calls else reply
+            if call.record is not None:
+                await checkpoint(call, turn)
         if reply.tool_calls:
-            _open_round(turn, reply, call.binding.settings.max_tool_rounds)
+            if (final := await Round(call, turn, reply, tools).run()) is not None:
+                end_with_result(call, turn, final.encoded)
+                return await known_answer(call, turn, final.at_hand)
             continue
+        format = call.binding.output.format(turn.mode)
         try:
-            value = await read_answer(call, reply.content, sent.reply.format)
+            value = await read_answer(call, reply.content, format)
         except ValueError as error:
+            turn.open_reply = None
             await _ask_for_repair(call, turn, reply, error)
         else:
-            turn.add(reply)
-            return Answer(value, reply.content, sent.reply.format)
+            turn.end(reply, reply.content)
+            return Answer(value, reply.content, format)
 
 
-async def _tools(call: Call) -> tuple[Mapping[str, Tool], Sequence[ToolSpec]]:
-    call.deadline.waits_for(_TOOL_LIST)
-    tools = by_wire_name(await call.runtime.toolbox.resolve(call.binding.tools))
-    return tools, [ToolSpec(name, each.description, each.parameters) for name, each in tools.items()]
-
-
-def _open_round(turn: Turn, reply: Message, most_rounds: int) -> None:
-    if turn.rounds >= most_rounds:
+def _open_round(call: Call, turn: Turn, reply: Message) -> Message:
+    if turn.rounds >= call.binding.settings.max_tool_rounds:
         raise ToolLoopError(
             f"The model still called tools after {turn.rounds} round(s): "
             f"{', '.join(each.name for each in reply.tool_calls)[:200]}. "
             "Raise max_tool_rounds, or tell it when to stop."
         )
     turn.rounds += 1
-    turn.open_reply = _with_new_ids(reply, turn.messages)
+    turn.key = turn.key or call.context.call_id
+    return _with_new_ids(reply, turn.messages)
 
 
 async def _ask_for_repair(call: Call, turn: Turn, reply: Message, error: ValueError) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tramai.core.messages import Message
 from tramai.engine.call import Call
 from tramai.engine.send.limits import INTERCEPTORS
-from tramai.engine.turn.state import Turn
+from tramai.engine.turn_state import Turn
 from tramai.service.inputs.quoted import texts_in, texts_of
 
 

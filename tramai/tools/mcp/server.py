@@ -35,7 +35,9 @@ class Offer(dict[str, Tool]):
 
 
 class McpServer:
-    def __init__(self, name: str, target: Target, timeout: float, needs_approval: bool | tuple[str, ...]) -> None:
+    def __init__(
+        self, name: str, target: Target, timeout: float, needs_approval: bool | tuple[str, ...]
+    ) -> None:
         self._needs_approval = needs_approval
         self._name, self._target, self._timeout = name, target, timeout
         self._connections: list[Connection[Offer]] = []  # the last is current, and the others are closing

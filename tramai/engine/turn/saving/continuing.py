@@ -38,8 +38,12 @@ def back_to_last_tool(turn: Turn) -> None:
     """After a failure, drop the replies and repairs that led to it, or the next attempt would end alike."""
     if turn.answer is not None or (turn.open_reply is not None and turn.open_reply.tool_calls):
         return
-    last = max((n for n, each in enumerate(turn.messages) if turn.kept and each is turn.kept[-1]), default=None)
+    last = max(
+        (n for n, each in enumerate(turn.messages) if turn.kept and each is turn.kept[-1]), default=None
+    )
     if last is not None:
         del turn.messages[last + 1 :]
     turn.open_reply = None
-    turn.repairs = max((repairs for each in turn.tool_results.values() for repairs, _ in each.askers), default=0)
+    turn.repairs = max(
+        (repairs for each in turn.tool_results.values() for repairs, _ in each.askers), default=0
+    )

@@ -34,7 +34,11 @@ async def write_state(call: Call, turn: Turn) -> str:
         operation.name,
         call.options.namespace,
         call.conversation_id,
-        [each.name for each in parameters if each.name in call.arguments and call.arguments[each.name] is each.default],
+        [
+            each.name
+            for each in parameters
+            if each.name in call.arguments and call.arguments[each.name] is each.default
+        ],
     )
     state = {"format": _FORMAT, "version": VERSION, "call": _owners().dump_python(owner)}
     return json.dumps({**state, "turn": await written(call, turn)}, separators=(",", ":"))

@@ -18,7 +18,7 @@ _JOURNAL = Wait("its checkpoint to be stored")
 async def checkpoint(call: Call, turn: Turn) -> None:
     """If the call has a record, return once the turn as it stands is durable there."""
     if call.record is not None:
-        async with call.saving:  # tools that run side by side must not record their turns out of order
+        async with call.record.saving:
             data = await written(call, turn)
             call.deadline.waits_for(_JOURNAL)
             await call.record.save(data, call.tally)
@@ -29,14 +29,18 @@ async def written(call: Call, turn: Turn) -> dict[str, Any]:
     tally = call.tally
     turn.total_usage, turn.total_cost = tally.total_usage(), tally.total_cost()
     turn.citations = tally.citations
-    data = turn_data(turn)
+    data, cleared = turn_data(turn), call.record.cleared if call.record else {}
     for message in (*data["messages"], data["open_reply"]):
-        if message and message.get("route") and not await _may_keep(call, message.get("provider_data")):
+        if (
+            message
+            and message.get("route")
+            and not await _may_keep(call, message.get("provider_data"), cleared)
+        ):
             del message["provider_data"]
     return data
 
 
-async def _may_keep(call: Call, provider_data: Any) -> bool:
+async def _may_keep(call: Call, provider_data: Any, cleared: dict[str, bool]) -> bool:
     """Signed reasoning cannot be edited, so it is left out whole if an interceptor would change it."""
     try:
         encoded = json.dumps(provider_data)
@@ -44,15 +48,15 @@ async def _may_keep(call: Call, provider_data: Any) -> bool:
         return False
     if provider_data is None or not call.runtime.interceptors.all:
         return True
-    if encoded not in call.cleared:
+    if encoded not in cleared:
         # A vendor may cut its reasoning into pieces, so those under one key are also read as one text.
         pieces = defaultdict(list)
         for key, text in _strings(provider_data):
             pieces[key].append(text)
         texts = {text for each in pieces.values() for text in (*each, "".join(each)) if text}
         call.deadline.waits_for(INTERCEPTORS)
-        call.cleared[encoded] = all([await _is_unchanged(call, text) for text in sorted(texts)])
-    return call.cleared[encoded]
+        cleared[encoded] = all([await _is_unchanged(call, text) for text in sorted(texts)])
+    return cleared[encoded]
 
 
 def _strings(data: Any, key: str = "") -> Iterator[tuple[str, str]]:

@@ -30,7 +30,9 @@ async def ask_a_person(call: Call, turn: Turn, round: OpenRound, invocations: Se
             if needs_approval:
                 round.shown[each.request.id] = shown = each.tool.as_shown(each.request.arguments)
                 each.request = replace(each.request, arguments=shown)
-    if waiting := [each.request for each in invocations if round.approvals.get(each.request.id, True) is None]:
+    if waiting := [
+        each.request for each in invocations if round.approvals.get(each.request.id, True) is None
+    ]:
         turn.has_acted = True
         if call.record is None:
             _announce(call, waiting)
@@ -65,7 +67,8 @@ async def _needs_approval(call: Call, turn: Turn, invocation: Invocation) -> boo
     answer = await (call_plugin if call.caller is None else call.caller.call_plugin)(question)
     if not isinstance(answer, bool):
         raise ConfigurationError(
-            f"needs_approval of the tool {tool.name!r} must return True or False, not a {type(answer).__name__}."
+            f"needs_approval of the tool {tool.name!r} must return True or False, "
+            f"not a {type(answer).__name__}."
         )
     return answer
 

@@ -46,7 +46,9 @@ class Invocation:
         assert self.tool is not None
         base, id = call.context, self.request.id
         # The model chose the id, and the key goes into headers and file names.
-        safe_id = id if re.fullmatch(r"[\w-]{1,100}", id, re.ASCII) else sha256(ascii(id).encode()).hexdigest()
+        safe_id = (
+            id if re.fullmatch(r"[\w-]{1,100}", id, re.ASCII) else sha256(ascii(id).encode()).hexdigest()
+        )
         place = call.scope.step if call.scope else None
         return ToolContext(
             **{each.name: getattr(base, each.name) for each in fields(base)},

@@ -67,7 +67,7 @@ class Results:
             )
 
     async def _judge_as_answer(self, invocation: Invocation, message: Message) -> Message | None:
-        """Note a final tool's result as an answer, or give what to tell the model if it is not a valid one."""
+        """Note a final tool's result as an answer, or give what to tell the model if it is not valid."""
         call, tool, outcome = self._call, invocation.tool, invocation.outcome
         if tool is None or not tool.traits.final or outcome is None or outcome.verdict != "ok":
             return None
@@ -78,7 +78,9 @@ class Results:
             value = await run_reader(call, len(encoded), call.binding.output.validate, encoded)
             await run_validators(call, value)
         except ValueError as error:
-            invocation.outcome = Outcome("error", f"The tool ran, but its result cannot be the answer. {error}")
+            invocation.outcome = Outcome(
+                "error", f"The tool ran, but its result cannot be the answer. {error}"
+            )
             correction = [_message(invocation)]
             if isinstance(error, Refused):  # any other reason is made of what has passed them already
                 correction = await self._intercepted(correction)

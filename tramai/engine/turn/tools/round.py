@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 from tramai.concurrency.bounded_threads import LONG_TEXT, off_the_loop
 from tramai.core.call_events import ToolStarted
@@ -27,6 +27,11 @@ _TOOL = Wait("the tool {}", "Raise `deadline`, or give the tool a `timeout`, so 
 _ARGUMENTS = Wait("the arguments of the tool {} to be validated")
 
 
+class FinalResult(NamedTuple):
+    encoded: str
+    at_hand: Sequence[Any]  # its value, unless the tool ran before a crash
+
+
 class Round:
     """Answers the tool calls of the turn's open `reply`, from wherever that round stands."""
 
@@ -39,13 +44,12 @@ class Round:
         # Where someone waits for each result, it is taken as it comes. Else interceptors get them together.
         self._is_eager = call.record is not None or (call.events is not None and call.events.shows_all)
 
-    async def run(self) -> tuple[str, Mapping[str, Any]] | None:
-        """Add the reply and its results to the turn.
-
-        If a final tool has the answer, this gives its JSON, and under "value" that value if it is at hand.
-        """
+    async def run(self) -> FinalResult | None:
+        """Add the reply and its results to the turn, and give the answer if a final tool has one."""
         call, turn, round = self._call, self._turn, self._round
         requests = [each for each in self._reply.tool_calls if each.id not in round.finished]
+        if call.tally.inner_charges is None:
+            call.tally.inner_charges = []
         scope = Scope(call.tally.inner_charges, step=call.scope.step if call.scope else None)
         with applied(call.options.inherited(call.deadline.at)), inside(scope):
             invocations = [await self._prepare(request) for request in requests]
@@ -60,12 +64,14 @@ class Round:
                 for each in invocations:
                     each.tell(call)
         order = {each.id: position for position, each in enumerate(self._reply.tool_calls)}
-        turn.add(self._reply, *sorted(round.results, key=lambda m: order.get(m.tool_call_id or "", len(order))))
+        turn.add(
+            self._reply, *sorted(round.results, key=lambda m: order.get(m.tool_call_id or "", len(order)))
+        )
         turn.open_reply = turn.round = None
         if (first := next((id for id in order if id in round.answers), None)) is None:
             return None
         values = self._results.values
-        return round.answers[first], {"value": values[first]} if first in values else {}
+        return FinalResult(round.answers[first], [values[first]] if first in values else [])
 
     async def _prepare(self, request: ToolCall) -> Invocation:
         call, tool = self._call, self._tools.get(request.name)
@@ -134,7 +140,9 @@ class Round:
             except BaseExceptionGroup as errors:  # not a tool's own failure, but one that ends the call
                 raise errors.exceptions[0] from errors.exceptions[0].__cause__
             finally:
-                late = [each.request.name for each, _ in ready if not each.outcome or each.verdict == "cancelled"]
+                late = [
+                    each.request.name for each, _ in ready if not each.outcome or each.verdict == "cancelled"
+                ]
                 call.deadline.waits_for(_TOOL, ", ".join(dict.fromkeys(late)))
 
     async def _announce(self, starting: Sequence[Invocation]) -> None:
@@ -157,7 +165,9 @@ class Round:
         invocation.started_at, started = time.time(), call.runtime.clock()
         call.tally.tool_calls += (invocation.request,)
         try:
-            outcome = await run_tool(tool.on(call.caller), invocation.arguments, context, call.runtime.abandoned)
+            outcome = await run_tool(
+                tool.on(call.caller), invocation.arguments, context, call.runtime.abandoned
+            )
         except asyncio.CancelledError as error:
             task = asyncio.current_task()
             if task is None or task.cancelling():
