@@ -17,6 +17,7 @@ from tramai.quality.cases.data import plain
 from tramai.quality.cases.files import bad_rows
 from tramai.quality.cases.tables import Row, folded
 from tramai_structured.adapter import adapt
+from tramai_structured.value_schema import value_schema
 
 _EMPTY = inspect.Parameter.empty
 
@@ -79,7 +80,7 @@ class _Checker:
         }
         self._by_column = {folded(name): name for name in self._parameters}
         try:
-            self._answer = Conformer(adapt(method.binding.output.type, names)[2])
+            self._answer = Conformer(value_schema(adapt(method.binding.output.type, names)[0]))
         except TypeError:  # only the user's own parser knows this type
             self._answer = Conformer({})
 
