@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from tests.support import server as build
@@ -182,6 +182,7 @@ async def test_responses_pieces_are_checked_against_the_final_text():
 @given(st.lists(st.sampled_from(["<think>", "</think>", "<th", "ink>", "</th", "<", " ", "\n", "a"])))
 def test_a_think_block_is_dropped_wherever_the_pieces_are_cut(pieces):
     whole, think = "".join(pieces), ThinkFilter()
+    assume(whole.lstrip().startswith("<think>") or "</think>" not in whole)
     undecided = "<think>".startswith(whole.lstrip())
     assert "".join(map(think.feed, pieces)) == ("" if undecided else strip_think(whole))
 

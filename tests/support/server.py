@@ -56,6 +56,7 @@ class Server:
     def __init__(self, replies="ok"):
         self.replies = list(replies) if isinstance(replies, list | tuple) else replies
         self.requests = []
+        self.props = Reply(status=404)
         self.accepted = 0
         self.in_flight = 0
         self.most_in_flight = 0
@@ -118,6 +119,9 @@ class Server:
                     headers = {k.lower(): v.strip() for k, _, v in (each.partition(":") for each in lines)}
                     body = await reader.readexactly(int(headers.get("content-length", 0)))
                     request = Request(*line.split()[:2], headers, body)
+                    if request.method == "GET" and request.path.endswith("/props"):  # Is it llama-server?
+                        await _send(self.props, writer)
+                        continue
                     self.requests.append(request)
                     answering = asyncio.create_task(self._answer(request, writer))
         finally:

@@ -210,9 +210,10 @@ async def test_what_openai_says_before_a_call_goes_back_with_its_phase(stream):
     reply.body["output"][0]["phase"] = "commentary"
     if stream:
         said = sse({"type": "response.output_text.delta", "delta": "One moment. "})
-        reply = Reply(parts=[said, sse({"type": "response.completed", "response": reply.body})])
+        added = sse({"type": "response.output_item.added", "item": reply.body["output"][0]})
+        reply = Reply(parts=[added, said, sse({"type": "response.completed", "response": reply.body})])
     async with paying({"openai": [reply, "Done."]}) as (desk, _, server):
-        assert await ask(desk, stream) == ("One moment. Done." if stream else "Done.")
+        assert await ask(desk, stream) == "Done."
     sent = server.requests[1].json["input"][1]
     assert (sent["phase"], sent["content"][0]["text"]) == ("commentary", "One moment. ")
 
@@ -246,7 +247,7 @@ async def test_a_stream_that_spoke_before_its_tool_call_can_still_fall_back(name
 
     spare = "openai" if name == "anthropic" else "anthropic"
     async with paying({name: [speaks, error(503)], spare: ["Done."]}) as (desk, paid, _, _):
-        assert (await ask(desk, stream=True), paid) == ("One moment. Done.", [5])
+        assert (await ask(desk, stream=True), paid) == ("One moment. \n\nDone.", [5])
 
 
 @each_vendor

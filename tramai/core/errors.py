@@ -20,12 +20,17 @@ TramaiError
 from collections.abc import Sequence
 from typing import Any
 
-from tramai.core.messages import ToolCall
+from tramai.core.messages import CONTEXT_FULL, PAUSED, ToolCall
 from tramai.core.results import CallReport
 from tramai.core.usage import Usage
 
 # 498 is Groq's "no capacity".
 _TRANSIENT_STATUSES = frozenset({408, 409, 425, 429, 498})
+_WHY_CUT = {
+    None: "The reply was cut off at the length limit. Raise max_tokens, or ask for less.",
+    CONTEXT_FULL: "The reply was cut off, because the model's context window is full. Shorten the prompt.",
+    PAUSED: "The vendor paused the turn to run its own tools, and no round is left. Raise max_tool_rounds.",
+}
 
 
 class TramaiError(Exception):
@@ -51,6 +56,8 @@ class ProviderError(TramaiError):
     attempt: int | None = None
     # Whether the server took the request on, so that it is charged even with no `usage`. `None` is unknown.
     _was_accepted: bool | None = None
+    # Trying this route again cannot help, and the route is not at fault, but the next may take the request.
+    _suits_another_route = False
 
     def __init__(
         self,
@@ -121,15 +128,24 @@ class StructuredOutputError(TramaiError):
 
 
 class TruncatedOutputError(TramaiError):
-    """The reply was cut at the length limit. `partial` is the text that arrived."""
+    """The reply is not whole: it met the output limit or a full context, or the vendor paused it.
 
-    def __init__(self, partial: str) -> None:
-        super().__init__("The reply was cut off at the length limit. Raise max_tokens, or ask for less.")
+    `partial` is the text that arrived.
+    """
+
+    def __init__(self, partial: str, *, detail: str | None = None) -> None:
+        super().__init__(
+            _WHY_CUT.get(detail) or f"The vendor paused or stopped the reply before it was whole ({detail})."
+        )
         self.partial = partial
 
 
 class RefusalError(TramaiError):
     """The model, or the vendor's filter, refused to answer."""
+
+
+class FilterError(RefusalError, ProviderError):
+    """A vendor's filter stopped the request with an error. Callers catch it as either of its bases."""
 
 
 class ToolLoopError(TramaiError):

@@ -14,7 +14,7 @@ _DISTINCT_LENGTH = 6
 
 
 def masked(text: str, secrets: Iterable[str]) -> str:
-    """`text` without `secrets`, whether they are written as they are, as in JSON or as in a URL."""
+    """`text` without `secrets`, written as they are, as in JSON or as in a URL, in any case."""
     for secret in sorted(set(secrets) - {""}, key=len, reverse=True):  # one may be part of another
         in_json = json.dumps(secret)[1:-1]
         in_url = secret.encode(errors="surrogatepass")
@@ -22,5 +22,5 @@ def masked(text: str, secrets: Iterable[str]) -> str:
         pattern = "|".join(map(re.escape, forms))
         if len(secret) < _DISTINCT_LENGTH:
             pattern = rf"(?<![\w.])(?:{pattern})(?!\w)"
-        text = re.sub(pattern, MASK, text)
+        text = re.sub(pattern, MASK, text, flags=re.IGNORECASE if len(secret) >= _DISTINCT_LENGTH else 0)
     return _SIGN_IN_TOKEN.sub(MASK, text)

@@ -11,6 +11,10 @@ Role = Literal["system", "user", "assistant", "tool"]
 FinishReason = Literal["stop", "tool_calls", "length", "refusal"]
 ReasoningEffort = Literal["none", "low", "medium", "high"]
 
+# Values of `ModelResponse.finish_detail` that the engine acts on.
+PAUSED = "pause_turn"
+CONTEXT_FULL = "model_context_window_exceeded"
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Attachment:
@@ -116,6 +120,7 @@ class ModelResponse:
     """One whole reply. `content` has no reasoning, and `usage` is `None` if the server gave none.
 
     `request_id` and `model` are the vendor's own names for this reply and for what wrote it.
+    `finish_detail` is its reason for a refusal, or for a reply cut off by anything but the output limit.
     """
 
     content: str
@@ -125,9 +130,10 @@ class ModelResponse:
     usage: Usage | None = None
     route: str | None = None
     provider_data: Any = None
-    request_id: str | None = None
-    model: str | None = None
+    request_id: str | None = field(default=None, compare=False)
+    model: str | None = field(default=None, compare=False)
     citations: Sequence[Citation] = ()
     attempt: int | None = field(default=None, compare=False, repr=False)
+    finish_detail: str | None = field(default=None, compare=False)
 
     __setstate__ = set_state

@@ -3,10 +3,34 @@
 import math
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
+from typing import NamedTuple
+
+
+class Bill(NamedTuple):
+    """What a reply says about its price, beyond its tokens."""
+
+    tier: str | None = None  # a service tier, speed or region with a price of its own
+    web_searches: int = 0
+    file_searches: int = 0
+    other_fees: bool = False  # such as for a container, which no reply counts
+    hour_cache_writes: int = 0  # tokens, among the cache writes
+    other_models: tuple[tuple[str, "Usage"], ...] = ()  # their part of the tokens, such as an advisor's
+    total: float | None = None  # what the server says that it billed
+    total_is_whole: bool = True
+    total_is_openrouters: bool = False  # by its shape; another server's may be in any unit
+
+
+NO_BILL = Bill()
+
+
+class _Billed:
+    """Keeps a `Bill` out of the fields of `Usage`, which programs compare and store."""
+
+    __slots__ = ("_bill",)
 
 
 @dataclass(frozen=True, slots=True)
-class Usage:
+class Usage(_Billed):
     """Token counts. Input includes cache reads and writes; output includes reasoning."""
 
     input_tokens: int = 0
@@ -31,6 +55,17 @@ class Usage:
 
 
 NO_USAGE = Usage()
+
+
+def billed(usage: Usage, bill: Bill) -> Usage:
+    """Attach `bill` to the `usage` just made for one reply. A sum or a copy does not have it."""
+    if bill != NO_BILL:
+        object.__setattr__(usage, "_bill", bill)
+    return usage
+
+
+def bill_of(usage: Usage) -> Bill:
+    return getattr(usage, "_bill", NO_BILL)
 
 
 def total_cost(costs: Iterable[float | None]) -> float | None:

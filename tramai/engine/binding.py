@@ -15,7 +15,7 @@ from tramai.engine.runtime import Runtime
 from tramai.service.definition import Operation
 from tramai.service.generics import filled
 from tramai.service.options import Options
-from tramai.service.settings import SETTING_CHECKS, Settings
+from tramai.service.settings import SETTING_CHECKS, Settings, overlaid
 from tramai.tools.definition import Tool
 from tramai_structured.cache import type_key
 
@@ -110,7 +110,7 @@ def with_overrides(runtime: Runtime, binding: Binding, options: Options) -> Bind
     if not overrides:
         return binding
     problems: list[str] = []
-    settings = replace(binding.settings, **overrides)
+    settings = replace(binding.settings, **overlaid({"extra_body": binding.settings.extra_body}, overrides))
     routes, escalation = _routes(runtime, binding.operation, settings, problems)
     tools = binding.tools
     if "tools" in overrides:

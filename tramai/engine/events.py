@@ -26,6 +26,7 @@ class ReplyStarted:
 
     form: StrictForm | None
     why_again: str  # for a reader who was given a part of a reply that came to nothing
+    goes_on: bool = False  # it is the next part of a text that the vendor paused
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +65,7 @@ class EventQueue:
         self.view, self.name, self.shows_all = view, name, view.shows_all
         self._feed = view.feed if sources is None else partial(sources.checking, view.feed)
         self.why_again = ""  # set by the call, when it gives up a reply
+        self.was_paused = False  # likewise, when the vendor has paused one
         self._unread = unread  # the engine's streams that hold a slot while they wait for their readers
         self.waiting: deque[Event] = deque()
         self.yielded = False  # an item of any reply

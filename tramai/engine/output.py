@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from types import NoneType
 from typing import Any
 
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 
 from tramai.core.errors import ConfigurationError
+from tramai.core.instructions import schema_instruction
 from tramai.core.messages import OutputSchema
 from tramai.core.plugins import StructuredOutput
 from tramai.core.protocols.provider import SchemaMode
@@ -18,8 +19,6 @@ from tramai.service.inputs.quoted import has_quotes
 from tramai_structured import ParseError
 from tramai_structured.reader import Reader
 from tramai_structured.strict import StrictForm, strict_form
-
-_INSTRUCTION = "Answer with one JSON value and nothing else. It must be valid under this JSON Schema:\n"
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +64,7 @@ class Output:
             schema = form.schema if form else self.schema
             name = re.sub(r"[^a-zA-Z0-9_-]", "_", str(self.schema.get("title") or "answer"))[:64]
             stated = form is None or mode is None or mode.in_prompt
-            instruction = _INSTRUCTION + to_json(schema).decode() if stated else None
+            instruction = schema_instruction(schema) if stated else None
             self._formats[mode] = AnswerFormat(
                 mode, form, OutputSchema(name, schema, native=form is not None), instruction
             )

@@ -44,6 +44,7 @@ class Address:
         if home is ANTHROPIC:
             path = path.removesuffix("/v1") + "/v1"
         self._base = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{path}"
+        self.path = path
         self._query = url.query and f"?{url.query}"
         # A query may choose the backend, so it must tell cache keys apart, but it may also hold a key.
         self.endpoint = self._base + (url.query and f"#{hashlib.sha256(url.query.encode()).hexdigest()[:12]}")

@@ -4,23 +4,28 @@ import asyncio
 import contextlib
 import re
 from collections.abc import AsyncGenerator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from tramai.concurrency.bounded_threads import off_the_loop
+from tramai.core.call_events import Reasoning
 from tramai.core.checks import check_number
 from tramai.core.embeddings import EmbeddingLimits, Vectors
 from tramai.core.errors import ConfigurationError, ProviderError
 from tramai.core.messages import ModelRequest, ModelResponse
 from tramai.core.protocols.provider import MAX_CONCURRENCY, SchemaMode
+from tramai.providers.adapting.drafts import TO_RESPONSES, body_of, needs_responses, with_extra_body
+from tramai.providers.adapting.llama_server import LlamaServer
+from tramai.providers.adapting.optional_fields import REMEDIES, Draft, Refusals, Remedy
 from tramai.providers.address import Address
-from tramai.providers.catalog import ANTHROPIC, AZURE, Vendor
+from tramai.providers.catalog import ANTHROPIC, AZURE, LLAMA_SERVER, Vendor
 from tramai.providers.failures import from_status
 from tramai.providers.http.sdk import SdkTransport, client_package
 from tramai.providers.http.transport import MAX_BODY, MAX_ERROR_BODY, Incoming, Transport
 from tramai.providers.reading import StreamReading, read_body
 from tramai.providers.wire import FORMATS
-from tramai.providers.wire.common import Format
+from tramai.providers.wire.common import Format, Json
 from tramai.providers.wire.embeddings import (
     MAX_VECTORS_BODY,
     OPENAI_EMBEDDINGS,
@@ -28,9 +33,11 @@ from tramai.providers.wire.embeddings import (
     as_too_long,
     read_vectors,
 )
+from tramai.providers.wire.reasoning import claude_output_tokens
 
 _MAX_MESSAGE = 1000
 _DRAIN_SECONDS = 0.1
+_REQUEST_ID_HEADERS = frozenset({b"x-request-id", b"request-id", b"x-amzn-requestid"})
 
 
 class HttpProvider:
@@ -71,6 +78,14 @@ class HttpProvider:
         self._address = Address(home, base_url, api_key, signed_in=signed_in, headers=headers)
         self._vendor = self._address.vendor
         self._api = api
+        # Azure's dated form of address has a path for Chat Completions alone.
+        self._may_move = (
+            api is None and self._vendor.has_responses_too and "/deployments/" not in self._address.path
+        )
+        self._refusals = Refusals((TO_RESPONSES, *REMEDIES) if self._may_move else REMEDIES)
+        is_chat = (api or self._vendor.api) == "chat"
+        self._llama = LlamaServer() if self._vendor.may_be_llama_server and is_chat else None
+        self._closes_think_only: set[str] = set()  # models whose last stream had a </think> and no <think>
         self.name = self._vendor.name
         self.endpoint = self._address.endpoint
         self.max_concurrency = max_concurrency
@@ -91,38 +106,47 @@ class HttpProvider:
             return None
         return vendor.schema
 
+    def _default_max_tokens(self, request: ModelRequest) -> int | None:
+        """The output limit that is sent for a request with no `max_tokens`, if one is."""
+        return claude_output_tokens(request) if self._format(request) is FORMATS["messages"] else None
+
     async def prepare(self, model: str) -> None:
         """Import the HTTP libraries, which should not count toward the first request's timeout."""
         _ = self._transport
 
     async def complete(self, request: ModelRequest, /) -> ModelResponse:
-        wire, incoming = self._format(request), None
+        incoming = None
         try:
-            incoming = await self._send(wire, request, stream=False)
+            wire, incoming = await self._send(request, stream=False)
             try:
-                if incoming.status >= 300:
-                    raise await self._refused(incoming)
-                return read_body(wire, await incoming.read(MAX_BODY), incoming.secrets)
+                return _identified(read_body(wire, await incoming.read(MAX_BODY), incoming.secrets), incoming)
             finally:
                 await incoming.aclose()
         except self._failures as error:
             failure = self._safe(error, incoming)
         raise failure
 
-    async def stream(self, request: ModelRequest, /) -> AsyncGenerator[str | ModelResponse]:
+    async def stream(self, request: ModelRequest, /) -> AsyncGenerator[str | Reasoning | ModelResponse]:
         """Yield the text of each network read, "" if it had none, and then the whole response."""
-        wire, incoming, reading = self._format(request), None, None
+        incoming, reading, unopened = None, None, self._closes_think_only
         try:
-            incoming = await self._send(wire, request, stream=True)
+            wire, incoming = await self._send(request, stream=True)
             try:
-                if incoming.status >= 300:
-                    raise await self._refused(incoming)
-                reading = StreamReading(wire, incoming.secrets)
+                reading = StreamReading(
+                    wire,
+                    incoming.secrets,
+                    show_reasoning=request.show_reasoning,
+                    expects_bare_close=request.model in unopened,
+                )
                 async for chunk in incoming.chunks:
-                    yield reading.feed(chunk)
+                    for piece in reading.feed(chunk):
+                        yield piece
                     if reading.over:
                         break
-                rest, response = reading.finish()
+                try:
+                    rest, response = reading.finish()
+                finally:
+                    (unopened.add if reading.had_bare_close else unopened.discard)(request.model)
                 # Reading to the end keeps the connection, but the answer is whole whatever happens here.
                 with contextlib.suppress(TimeoutError, *self._failures):
                     async with asyncio.timeout(_DRAIN_SECONDS):
@@ -134,7 +158,7 @@ class HttpProvider:
         else:
             if rest:
                 yield rest
-            yield response
+            yield _identified(response, incoming)
             return
         if reading is not None:
             failure.usage = failure.usage or reading.assembler.usage()
@@ -154,7 +178,9 @@ class HttpProvider:
         wire, incoming = self._embedding_format(), None
         assert wire is not None
         try:
-            incoming = await self._send(wire, request, stream=False)
+            self.check(request.model)
+            body = with_extra_body(wire.write(request, self._vendor), request)
+            incoming = await self._transport.send(wire.path(request, False), wire.headers, body)
             try:
                 if incoming.status >= 300:
                     raise as_too_long(await self._refused(incoming))
@@ -183,30 +209,50 @@ class HttpProvider:
         return DirectTransport(self._address, self._client)
 
     def _format(self, request: ModelRequest) -> Format:
+        if self._may_move and needs_responses(request, self._vendor):
+            return FORMATS["responses"]
         return FORMATS[self._api or self._vendor.api]
 
-    async def _send(self, wire: Format | EmbeddingFormat, request: ModelRequest, *, stream: bool) -> Incoming:
-        body = self._body(wire, request, stream=stream)
-        return await self._transport.send(wire.path(request, stream), wire.headers, body)
-
-    def _body(self, wire: Format | EmbeddingFormat, request: ModelRequest, *, stream: bool) -> dict[str, Any]:
+    async def _send(self, request: ModelRequest, *, stream: bool) -> tuple[Format, Incoming]:
+        """A reply that the server has begun, and its format. Optional fields that it refuses are left out."""
         self.check(request.model)
-        body = wire.write(request, self._vendor)
-        if stream:
-            body.update(wire.stream_fields)
-        for name, value in (request.extra_body or {}).items():
-            if name == "stream":
-                raise ConfigurationError('Remove "stream" from extra_body: the return type decides that.')
-            ours = body.get(name)
-            body[name] = {**ours, **value} if isinstance(ours, dict) and isinstance(value, Mapping) else value
-        return body
+        vendor, llama = self._vendor, self._llama
+        if llama is not None:
+            request = await llama.fitted(request, self._transport, self._address.path.removesuffix("/v1"))
+            vendor = LLAMA_SERVER if llama.is_found else vendor
+        draft = self._refusals.avoided(Draft(request, vendor, self._format(request), stream))
+        body, used = body_of(draft), list[Remedy]()
+        while True:
+            path = draft.wire.path(draft.request, stream)
+            incoming = await self._transport.send(path, draft.wire.headers, body)
+            if llama is not None:
+                llama.notice(incoming)
+            if incoming.status < 300:
+                for remedy in used:
+                    self._refusals.remember(request, remedy)
+                return draft.wire, incoming
+            draft, body = self._remedied(await self._refused(incoming), draft, body, used)
+
+    def _remedied(
+        self, error: ProviderError, draft: Draft, body: Json, used: list[Remedy]
+    ) -> tuple[Draft, Json]:
+        """The request without what `error` complains of. Raises `error` if that is nothing of ours."""
+        for remedy in self._refusals.remedies_for(error):
+            if remedy not in used and (changed := body_of(mended := remedy.apply(draft))) != body:
+                used.append(remedy)
+                return mended, changed
+        raise error
 
     async def _refused(self, incoming: Incoming) -> ProviderError:
         body = b""
-        # The status and headers say enough if the body breaks off.
-        with contextlib.suppress(*self._failures):
-            body = await incoming.read(MAX_ERROR_BODY)
-        return from_status(incoming.status, incoming.response.headers, body, self._vendor.not_found_hint)
+        try:
+            # The status and headers say enough if the body breaks off.
+            with contextlib.suppress(*self._failures):
+                body = await incoming.read(MAX_ERROR_BODY)
+        finally:
+            await incoming.aclose()
+        hint = f"The path was {incoming.path}. {self._vendor.not_found_hint}"
+        return self._safe(from_status(incoming.status, incoming.response.headers, body, hint), incoming)
 
     def _safe(self, error: Exception, incoming: Incoming | None) -> ProviderError:
         """`error` as a `ProviderError` with no secret in its text, and no cause or frames that hold one."""
@@ -217,3 +263,11 @@ class HttpProvider:
             failure._was_accepted = True
         failure.__cause__ = failure.__context__ = None
         return failure.with_traceback(None)
+
+
+def _identified(response: ModelResponse, incoming: Incoming) -> ModelResponse:
+    """With the id that the vendor's support asks for, where a header has one."""
+    for name, value in incoming.response.headers.raw:
+        if value and name.lower() in _REQUEST_ID_HEADERS:
+            return replace(response, request_id=incoming.secrets.hide_in_reply(value.decode("latin-1")))
+    return response

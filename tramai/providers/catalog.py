@@ -1,12 +1,13 @@
 """How vendors differ: one row each."""
 
 from dataclasses import dataclass, replace
+from typing import Literal
 from urllib.parse import SplitResult
 
 from tramai.core.protocols.provider import SchemaMode
 
 _NEVER = r"(?!)"
-_ALWAYS = r""
+ALWAYS = r""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -23,16 +24,24 @@ class Vendor:
     key_headers: tuple[str, ...] = ()  # that carry the key, beside Authorization
     header_variables: tuple[tuple[str, str], ...] = ()
     api: str = "chat"
+    has_responses_too: bool = False  # for the requests that its Chat Completions refuses
+    may_be_llama_server: bool = False
     start_hint: str = "Check the address and the network."
     not_found_hint: str = ""
 
     schema: SchemaMode | None = None
     schema_with_tools: bool = False  # a server that masks tokens to fit a schema cannot call a tool
     models_without_schema: str = _NEVER
+    is_openai: bool = False  # so a model's name tells whether it refuses a temperature
+    levels: str = ""  # whose levels of reasoning it takes, if not those of `name`
 
     # Chat Completions only.
     models_with_completion_tokens: str = _NEVER  # these take max_completion_tokens, the rest max_tokens
     call_ids: str = r".+"
+    stream_options: bool = True
+    reasoning_field: Literal["reasoning_effort", "reasoning", "chat_template_kwargs"] = "reasoning_effort"
+    models_with_cache_marks: str = _NEVER
+    pdf_as_image: bool = False
     json_object: bool = False
     document_urls: bool = True
     needs_reasoning_content: bool = False
@@ -48,10 +57,11 @@ OPENAI = Vendor(
     key_variables=("OPENAI_API_KEY",),
     header_variables=(("openai-organization", "OPENAI_ORG_ID"), ("openai-project", "OPENAI_PROJECT_ID")),
     api="responses",
+    is_openai=True,
     schema=SchemaMode("openai"),
     schema_with_tools=True,
     models_without_schema=r"ft:|gpt-3\.5|gpt-4(-|$)|gpt-4o-2024-05-13",
-    models_with_completion_tokens=_ALWAYS,
+    models_with_completion_tokens=ALWAYS,
     call_ids=r".{1,40}",
     document_urls=False,
 )
@@ -65,6 +75,7 @@ AZURE = replace(
     key_variables=("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN"),
     header_variables=(),
     api="chat",
+    has_responses_too=True,
     models_with_completion_tokens=r"(?i)(?!.*stral)",  # all but Mistral, Codestral and their kin
 )
 GEMINI = Vendor(
@@ -74,6 +85,7 @@ GEMINI = Vendor(
     path="/v1beta/openai",
     key_variables=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
     schema=SchemaMode("openai", in_prompt=True),
+    pdf_as_image=True,
     needs_thought_signature=True,
 )
 DEEPSEEK = Vendor(
@@ -97,6 +109,8 @@ OPENROUTER = Vendor(
     hosts=("openrouter.ai",),
     path="/api/v1",
     key_variables=("OPENROUTER_API_KEY",),
+    reasoning_field="reasoning",
+    models_with_cache_marks=r"~?anthropic/",
 )
 OLLAMA_PORT = 11434
 OLLAMA = Vendor(
@@ -115,7 +129,17 @@ OPENAI_COMPATIBLE = Vendor(
     start_hint="Start the server (for llama.cpp: `llama-server -m MODEL.gguf`), or correct the base URL.",
     schema=SchemaMode("openai", in_prompt=True),
     models_with_completion_tokens=r"gpt-[5-9]|o\d(-|$)",  # a gateway to OpenAI's reasoning models
+    may_be_llama_server=True,
 )
+# It has no prefix, and keeps the name "openai", which is in cache keys and in the keys of `extra_body`.
+MISTRAL = replace(
+    OPENAI_COMPATIBLE,
+    hosts=("mistral.ai",),
+    may_be_llama_server=False,
+    levels="mistral",
+    stream_options=False,
+)
+LLAMA_SERVER = replace(OPENAI_COMPATIBLE, may_be_llama_server=False, reasoning_field="chat_template_kwargs")
 ANTHROPIC = Vendor(
     name="anthropic",
     url="https://api.anthropic.com/v1",
@@ -145,7 +169,7 @@ def vendor_at(url: SplitResult, home: Vendor) -> Vendor:
         return home
     # A vendor's key is taken from the environment, so plain HTTP never counts as that vendor.
     if url.scheme == "https":
-        for vendor in HOSTED if home is OPENAI else (ANTHROPIC,):
+        for vendor in (*HOSTED, MISTRAL) if home is OPENAI else (ANTHROPIC,):
             if any(f".{url.hostname}".endswith(f".{host}") for host in vendor.hosts):
                 return vendor
     if home is ANTHROPIC:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from tramai.concurrency.bounded_threads import LONG_TEXT, off_the_loop
 from tramai.core.checks import check_number
 from tramai.core.errors import ConfigurationError
-from tramai.core.messages import Attachment, Message, ModelResponse, ToolCall
+from tramai.core.messages import Attachment, Citation, Message, ModelResponse, ToolCall
 from tramai.core.plugins import CallContext
 from tramai.redaction.editor import Editor
 
@@ -42,7 +42,15 @@ class Redactor:
 
     def intercept_response(self, context: CallContext, response: ModelResponse) -> ModelResponse:
         calls = tuple(map(self._call, response.tool_calls))
-        return replace(response, content=self._text(response.content), tool_calls=calls)
+        citations = tuple(
+            Citation(*(part and self._text(part) for part in (each.url, each.title, each.text)))
+            for each in response.citations
+        )
+        detail = response.finish_detail
+        if response.finish_reason == "refusal" and detail:  # The vendor's explanation may quote the prompt.
+            detail = self._text(detail)
+        content = self._text(response.content)
+        return replace(response, content=content, tool_calls=calls, citations=citations, finish_detail=detail)
 
     async def intercept_stream(self, context: CallContext, pieces: AsyncIterable[str]) -> AsyncGenerator[str]:
         editor = self._editor()

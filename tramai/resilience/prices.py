@@ -1,11 +1,12 @@
 """What tokens cost."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.util import find_spec
 
 from tramai.core.checks import check_number
-from tramai.core.usage import Usage
+from tramai.core.usage import NO_USAGE, Bill, Usage, bill_of
 
 # tramai's vendor names, and genai-prices' names for them.
 _PRICED_VENDORS = {
@@ -16,7 +17,9 @@ _PRICED_VENDORS = {
     "deepseek": "deepseek",
     "groq": "groq",
     "openrouter": "openrouter",
+    "bedrock": "aws",
 }
+_BEDROCK_ID = re.compile(r"(^|[./])anthropic\.claude")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -34,19 +37,53 @@ class Price:
 
 
 class Tariff:
-    """The cost of usage on one route: by the user's price for it or its model, else by genai-prices."""
+    """The cost of usage on one route: by the user's price, else as it was billed, else by genai-prices."""
 
     def __init__(self, route: str, vendor: str, model: str, prices: Mapping[str, Price]) -> None:
         self._price = prices.get(route) or prices.get(model)
+        self._prices, self._host = prices, route.partition(":")[0]
         # A stand-in provider gets "vendor:model" as written, and is priced like the real one.
         if vendor not in _PRICED_VENDORS:
             vendor, _, model = model.partition(":")
-        self._vendor, self._model = _PRICED_VENDORS.get(vendor), model
+        if vendor == "anthropic" and _BEDROCK_ID.search(model):
+            vendor = "bedrock"
+        self._vendor, self._model = vendor, model
 
     def cost(self, usage: Usage) -> float | None:
-        if (price := self._price) is None:
-            return self._listed_cost(usage)
+        """The whole cost, or `None` if any part of it is unknown."""
+        known, is_whole = self._cost(usage)
+        return known if is_whole else None
+
+    def known_cost(self, usage: Usage) -> float:
+        """The parts that are known, with a tier of unknown price counted as the standard one."""
+        return self._cost(usage)[0]
+
+    def _cost(self, usage: Usage) -> tuple[float, bool]:
+        bill = bill_of(usage)
+        is_billed = bill.total_is_openrouters or self._vendor == "openrouter"
+        if self._price is None and bill.total is not None and is_billed:
+            return bill.total, bill.total_is_whole
+        own = _without(usage, sum((used for _, used in bill.other_models), NO_USAGE))
+        parts = [self._tokens(own, bill)]
+        if bill.web_searches:
+            parts.append(self._listed(web_searches=bill.web_searches) or None)  # 0 where no fee is listed
+        if bill.file_searches:
+            parts.append(self._listed(storage_searches=bill.file_searches) or None)
+        for model, used in bill.other_models:
+            parts.append(Tariff(f"{self._host}:{model}", self._vendor, model, self._prices).cost(used))
+        is_whole = None not in parts and not bill.other_fees and (self._price is not None or not bill.tier)
+        return sum(part or 0.0 for part in parts), is_whole
+
+    def _tokens(self, usage: Usage, bill: Bill) -> float | None:
         read, written = usage.cache_read_tokens, usage.cache_write_tokens
+        if (price := self._price) is None:
+            return self._listed(
+                input_tokens=max(usage.input_tokens, read + written),
+                output_tokens=usage.output_tokens,
+                cache_read_tokens=read,
+                cache_write_tokens=written,
+                cache_write_1h_tokens=min(bill.hour_cache_writes, written),
+            )
         return (
             max(usage.input_tokens - read - written, 0) * price.input
             + read * (price.input if price.cache_read is None else price.cache_read)
@@ -54,18 +91,22 @@ class Tariff:
             + usage.output_tokens * price.output
         ) / 1e6
 
-    def _listed_cost(self, usage: Usage) -> float | None:
-        if self._vendor is None or find_spec("genai_prices") is None:
+    def _listed(self, **counts: int) -> float | None:
+        if self._vendor not in _PRICED_VENDORS or find_spec("genai_prices") is None:
             return None
         import genai_prices
 
-        counts = genai_prices.Usage(
-            input_tokens=max(usage.input_tokens, usage.cache_read_tokens + usage.cache_write_tokens),
-            output_tokens=usage.output_tokens,
-            cache_read_tokens=usage.cache_read_tokens,
-            cache_write_tokens=usage.cache_write_tokens,
-        )
+        usage, vendor = genai_prices.Usage(**counts), _PRICED_VENDORS[self._vendor]
         try:
-            return float(genai_prices.calc_price(counts, self._model, provider_id=self._vendor).total_price)
+            return float(genai_prices.calc_price(usage, self._model, provider_id=vendor).total_price)
         except LookupError:
             return None
+
+
+def _without(usage: Usage, part: Usage) -> Usage:
+    return Usage(
+        usage.input_tokens - part.input_tokens,
+        usage.output_tokens - part.output_tokens,
+        cache_read_tokens=usage.cache_read_tokens - part.cache_read_tokens,
+        cache_write_tokens=usage.cache_write_tokens - part.cache_write_tokens,
+    )

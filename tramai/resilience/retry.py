@@ -7,12 +7,16 @@ from tramai.core.backoff import doubling, jittered
 from tramai.core.checks import check_number
 from tramai.core.errors import ConfigurationError, ProviderError
 
+_INITIAL_DELAY = 0.05
+_BUSY_DELAY = 1.0
+_BUSY_STATUSES = (429, 529)
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RetryPolicy:
     """Waits between attempts. `fallback_on` sends errors that would be raised at once to the next route."""
 
-    initial_delay: float = 0.05
+    initial_delay: float = _INITIAL_DELAY
     max_retry_after: float = 30
     jitter_ratio: float = 0.2
     fallback_on: Callable[[ProviderError], bool] | None = None
@@ -33,3 +37,12 @@ def delay(policy: RetryPolicy, retries_made: int, hint: float | None, random: fl
     longest = policy.max_retry_after
     wait = doubling(policy.initial_delay, retries_made, longest) if hint is None else min(hint, longest)
     return jittered(wait, policy.jitter_ratio, random)
+
+
+def busy_delay(policy: RetryPolicy, retries_made: int, failure: ProviderError, random: float) -> float:
+    """The longer wait for a busy server that names none, where no other route is left. Else 0."""
+    if failure.status not in _BUSY_STATUSES or failure.retry_after is not None:
+        return 0.0
+    if policy.initial_delay != _INITIAL_DELAY:
+        return 0.0
+    return jittered(doubling(_BUSY_DELAY, retries_made, policy.max_retry_after), policy.jitter_ratio, random)

@@ -15,7 +15,7 @@ from tramai.service.inputs.roles import Roles, read_roles, type_choosers
 from tramai.service.inputs.validators import Validator, read_validators
 from tramai.service.prompt import Prompt
 from tramai.service.returns import Returns, read_returns
-from tramai.service.settings import SETTING_CHECKS, Settings
+from tramai.service.settings import SETTING_CHECKS, Settings, overlaid
 from tramai.service.template import Template
 
 
@@ -113,7 +113,7 @@ def _operation(
         for unknown in sorted(template.names - set(sent)) if template else ():
             why = roles.why_not_sent(unknown) or f"which is not a parameter. {suggest(unknown, sent)}"
             problems.append(f"The {kind} uses {unknown!r}, {why}")
-    given = {**service_settings, **settings}
+    given = overlaid(service_settings, settings)
     prompt = Prompt(system, user, sent)
     return Operation(
         service,

@@ -11,7 +11,7 @@ from tramai.core.checks import expect, sift
 from tramai.core.errors import ConfigurationError
 from tramai.core.plugins import Observer
 from tramai.core.protocols.allowance import BaseAllowance
-from tramai.service.settings import SETTING_CHECKS, SettingKeywords, optional_text
+from tramai.service.settings import SETTING_CHECKS, SettingKeywords, optional_text, overlaid
 
 
 class OptionKeywords(SettingKeywords, total=False):
@@ -78,7 +78,7 @@ class Options:
         if self is NO_OPTIONS:
             return inner
         return Options(
-            {**self.values, **inner.values},
+            overlaid(self.values, inner.values),
             tuple(sorted({*self.allowances, *inner.allowances}, key=lambda allowance: allowance._order)),
             {**self.metadata, **inner.metadata},
             tuple({id(each): each for each in self.observers + inner.observers}.values()),

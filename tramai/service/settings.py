@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypedDict
+from typing import Any, TypedDict, get_args
 
 from tramai.core.checks import Check, expect, number_problem
+from tramai.core.messages import ReasoningEffort
 from tramai.core.pool import Models, Pool
 
 
@@ -15,6 +16,8 @@ class SettingKeywords(TypedDict, total=False):
     temperature: float | None
     max_tokens: int | None
     extra_body: Mapping[str, Mapping[str, Any]] | None
+    reasoning: ReasoningEffort | None
+    prompt_cache: bool
     provider_retries: int
     max_repairs: int
     timeout: float | None
@@ -42,8 +45,25 @@ class Settings:
     cache_ttl: float | None = 60
     tools: Sequence[Callable[..., Any] | str] = ()
     max_tool_rounds: int = 5
+    reasoning: ReasoningEffort | None = None
+    prompt_cache: bool = False
     hedge_after: float | None = None
     escalate_to: Models | None = None
+
+
+class _Fresh(dict[str, Any]):
+    """An `extra_body` that was set within a level that cleared it, so no outer level adds to it."""
+
+
+def overlaid(outer: Mapping[str, Any], inner: Mapping[str, Any]) -> dict[str, Any]:
+    """Two levels of settings as one. The inner replace the outer, but `extra_body` merges by provider."""
+    values = {**outer, **inner}
+    added = inner.get("extra_body")
+    if added and "extra_body" in outer and not isinstance(added, _Fresh):
+        before = outer["extra_body"]
+        kind = dict if before and not isinstance(before, _Fresh) else _Fresh
+        values["extra_body"] = kind({**(before or {}), **added})
+    return values
 
 
 def is_models(value: object) -> bool:
@@ -72,6 +92,10 @@ SETTING_CHECKS: Mapping[str, Check] = {
     "temperature": partial(number_problem, zero=True, optional=True),
     "max_tokens": partial(number_problem, whole=True, optional=True),
     "extra_body": expect('keyed by provider name, as in {"openai": {"seed": 1}}', _is_extra_body),
+    "reasoning": expect(
+        '"none", "low", "medium", "high" or None', lambda value: value in (None, *get_args(ReasoningEffort))
+    ),
+    "prompt_cache": expect("True or False", lambda value: isinstance(value, bool)),
     "provider_retries": _count,
     "max_repairs": _count,
     "timeout": _seconds,

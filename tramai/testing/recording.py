@@ -7,13 +7,13 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from tramai.core.call_events import Reasoning
-from tramai.core.errors import ProviderError, StoreError
+from tramai.core.errors import ContextWindowError, FilterError, ProviderError, StoreError
 from tramai.core.messages import Message, ModelRequest, ModelResponse
 from tramai.core.protocols.provider import SchemaMode
 from tramai.core.usage import Usage
@@ -34,12 +34,26 @@ class Failure:
     retry_after: float | None = None
     out_of_quota: bool = False
     usage: Usage | None = None
+    kind: Literal["context_window", "filter", "too_large"] | None = None
 
     @classmethod
     def of(cls, error: ProviderError) -> "Failure":
-        return cls(
+        failure = cls(
             str(error), error.status, error.retryable, error.retry_after, error.out_of_quota, error.usage
         )
+        if isinstance(error, ContextWindowError | FilterError):
+            failure.kind = "filter" if isinstance(error, FilterError) else "context_window"
+        elif error._suits_another_route:
+            failure.kind = "too_large"
+        return failure
+
+    def as_error(self) -> ProviderError:
+        kind = {"context_window": ContextWindowError, "filter": FilterError}.get(
+            self.kind or "", ProviderError
+        )
+        error = kind(**{name: value for name, value in vars(self).items() if name != "kind"})
+        error._suits_another_route = self.kind == "too_large"
+        return error
 
 
 @dataclass
@@ -113,6 +127,8 @@ def described(request: ModelRequest) -> dict[str, Any]:
         max_tokens=request.max_tokens,
         tools=to_jsonable_python(list(request.tools)),
         output_schema=to_jsonable_python(request.output_schema, fallback=dict),
+        reasoning=request.reasoning,
+        prompt_cache=request.prompt_cache or None,
         extra_body=_masked(to_jsonable_python(request.extra_body, fallback=dict)),
     )
 

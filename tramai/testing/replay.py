@@ -217,7 +217,7 @@ def _key(request: dict[str, Any]) -> str:
 
 def _ending(reply: Reply) -> ModelResponse:
     if reply.error is not None:
-        raise ProviderError(**vars(reply.error))
+        raise reply.error.as_error()
     if reply.response is None:
         raise ProviderError("The recorded request timed out or was given up at this point.", retryable=True)
     return reply.response

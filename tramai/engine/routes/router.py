@@ -1,5 +1,6 @@
 """From the `model` and `provider` settings to routes."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 
 from cachetools import LRUCache
@@ -61,6 +62,12 @@ class Router:
             if self._only is None and name not in self._names:
                 problems.append(
                     f"extra_body names the unknown provider {name!r}. {suggest(name, self._names)}"
+                )
+            elif self._only is not None and name not in (self._only.name, *PREFIXES, "local"):
+                warnings.warn(
+                    f"extra_body has the key {name!r}, which names no provider, so it is not sent. Put the "
+                    f'fields under the provider\'s name, as in {{"{self._only.name}": {{...}}}}.',
+                    stacklevel=2,
                 )
         return tuple(dict.fromkeys(routes))
 

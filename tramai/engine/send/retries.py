@@ -10,7 +10,7 @@ from tramai.engine.send.candidate import Candidate
 from tramai.engine.send.hedge import hedged_attempt
 from tramai.engine.send.limits import Limits, Wait
 from tramai.engine.send.work import Work
-from tramai.resilience.retry import delay
+from tramai.resilience.retry import busy_delay, delay
 
 Reply = TypeVar("Reply")
 
@@ -69,9 +69,14 @@ class Retries(Generic[Reply]):
     def _wait(self, _: Any, retries_made: int) -> float:
         candidate, limits, now = self._candidate, self._limits, self._limits.clock()
         hint = candidate.failure.retry_after if candidate.failure else None
-        wait = delay(limits.retry, retries_made, hint, limits.random())
-        # With a fallback, a wait that would pass the deadline is not worth trimming: `_stop` leaves.
-        trimmed = None if candidate.has_fallback(now) else candidate.before_deadline(wait, now)
+        random = limits.random()
+        wait = delay(limits.retry, retries_made, hint, random)
+        if candidate.has_fallback(now):
+            return wait  # One that would pass the deadline is not worth trimming: `_stop` leaves.
+        if candidate.failure is not None:
+            longer = busy_delay(limits.retry, retries_made, candidate.failure, random)
+            wait = max(wait, min(longer, (limits.deadline.at - now) / 2))  # The attempt needs time too.
+        trimmed = candidate.before_deadline(wait, now)
         return wait if trimmed is None else trimmed
 
     def _stop(self, _: Any, retries_made: int, wait: float) -> bool:
@@ -95,8 +100,8 @@ class Retries(Generic[Reply]):
 def check_can_leave(outcome: Failed, limits: Limits) -> None:
     """Raise the failure, unless another route may be asked in this one's place."""
     failure, accepts = outcome.error, limits.retry.fallback_on
-    is_transient = failure.retryable or failure.out_of_quota
-    if not (outcome.can_repeat and (is_transient or (accepts is not None and accepts(failure)))):
+    may_pass = failure.retryable or failure.out_of_quota or failure._suits_another_route
+    if not (outcome.can_repeat and (may_pass or (accepts is not None and accepts(failure)))):
         raise failure
 
 

@@ -42,7 +42,7 @@ class Spending:
             raise self._exceeded(
                 name, f"leaves {max(room, 0)} tokens, and the input alone is about {expected}"
             )
-        if room - expected < self._output_tokens(DEFAULT_OUTPUT_TOKENS):
+        if room - expected < self._most_output():
             self._cut_by = name
             self._exchange.limit_output(room - expected)
 
@@ -51,7 +51,7 @@ class Spending:
         budget = self._limits.budget
         if budget is None or budget.hard_per_operation is None:
             return True
-        most = self._input_tokens() + self._output_tokens(DEFAULT_OUTPUT_TOKENS)
+        most = self._input_tokens() + self._most_output()
         return self._used_before + 2 * min(most, budget.hard_per_attempt or most) <= budget.hard_per_operation
 
     async def reserve(self, *, wait: bool) -> bool:
@@ -104,7 +104,7 @@ class Spending:
         usage, cancelled = self.usage, None
         reserved, self.reserved = self.reserved, ()
         for allowance, receipt in reserved:
-            cost = self._route.tariff.cost(usage) if usage and allowance._limits_cost else None
+            cost = self._route.tariff.known_cost(usage) if usage and allowance._limits_cost else None
             try:
                 await allowance._settle(receipt, usage.total_tokens if usage else 0, cost or 0.0)
             except CancelledError as error:  # the other allowances must still be settled
@@ -134,6 +134,10 @@ class Spending:
     def _output_tokens(self, default: int) -> int:
         limit = self._exchange.max_tokens()
         return default if limit is None else limit
+
+    def _most_output(self) -> int:
+        """With no limit set, a provider may send a high one of its own, for a model that thinks."""
+        return self._output_tokens(max(self._exchange.default_max_tokens() or 0, DEFAULT_OUTPUT_TOKENS))
 
     def _claim(self, expected: int, output: int) -> Claim:
         if not any(allowance._limits_cost for allowance in self._limits.allowances):

@@ -49,6 +49,9 @@ class Exchange(Protocol[Reply_co]):
     def max_tokens(self) -> int | None:
         """The request's own limit on output: `None` if it sets none, and 0 if it has no output."""
 
+    def default_max_tokens(self) -> int | None:
+        """The limit that the provider sends where the request sets none, if it is known to send one."""
+
     def limit_output(self, tokens: int) -> None: ...
 
     async def run(self, attempt: Attempt) -> Reply_co:

@@ -22,11 +22,12 @@ class TextView:
         self._output = output
         self._form: StrictForm | None = None
         self._blank: list[str] | None = []
+        self._ending = ""  # the last two characters yielded
 
     def feed(self, event: Event) -> Sequence[Any]:
         if isinstance(event, str):
             return self._piece(event)
-        if isinstance(event, ReplyStarted):
+        if isinstance(event, ReplyStarted) and not event.goes_on:
             self._form = event.form
             self._restart()
         return event.values if isinstance(event, Items) else ()
@@ -46,6 +47,10 @@ class TextView:
             if piece.isspace():
                 return ()
             piece, self._blank = "".join(self._blank), None
+            if self._ending:  # A blank line keeps this round's text apart from the last one's.
+                breaks = len(self._ending + piece) - len(self._ending.rstrip("\n") + piece.lstrip("\n"))
+                piece = "\n" * (2 - breaks) + piece
+        self._ending = (self._ending + piece[-2:])[-2:]
         return (piece,)
 
 
@@ -127,6 +132,8 @@ class EventView:
             return (event,)
         snapshots = self._snapshots.feed(event) if self._snapshots else ()
         if isinstance(event, ReplyStarted):
+            if event.goes_on:
+                return ()
             was_open, self._is_open, self._text = self._is_open, False, []
             return (Retracted(event.why_again),) if was_open else ()
         self._is_open = True

@@ -9,10 +9,11 @@ from typing import NamedTuple, cast, get_args
 from tramai.core import logs
 from tramai.core.call_events import Reasoning
 from tramai.core.errors import ConfigurationError, ProviderError, RefusalError, TruncatedOutputError
-from tramai.core.messages import FinishReason, Message, ModelRequest, ModelResponse, ToolSpec
+from tramai.core.instructions import with_instruction
+from tramai.core.messages import PAUSED, FinishReason, Message, ModelRequest, ModelResponse, ToolSpec
 from tramai.core.protocols.provider import CountedPiece
 from tramai.core.tokens import request_tokens, text_tokens
-from tramai.core.usage import Usage
+from tramai.core.usage import Usage, bill_of, billed
 from tramai.engine.binding import Binding
 from tramai.engine.call import Call
 from tramai.engine.events import EventQueue, ReplyStarted
@@ -24,6 +25,7 @@ from tramai.engine.routes.route import Route
 from tramai.engine.send.attempt import Sent
 from tramai.engine.send.limits import INTERCEPTORS
 from tramai.engine.send.work import Attempt
+from tramai.engine.turn import vendor_pause
 from tramai.engine.turn.reasoning import Parts, without_reasoning
 
 _FINISH_REASONS = get_args(FinishReason)
@@ -42,7 +44,9 @@ class Chat(NamedTuple):
     tools: Sequence[ToolSpec]
 
     def exchange(self, route: Route) -> "_Exchange":
-        return _Exchange(self.call, *build_request(self.call.binding, route, self.messages, self.tools))
+        return _Exchange(
+            self.call, route, *build_request(self.call.binding, route, self.messages, self.tools)
+        )
 
 
 def build_request(
@@ -53,12 +57,10 @@ def build_request(
         format = binding.output.format(
             host.schema_mode(route.model, bool(tools)) if host.schema_mode else None
         )
+    messages = vendor_pause.for_route(messages, route.name)
     sent = [each if each.provider_data is None else _for_route(each, route, format) for each in messages]
-    if instruction := format.instruction:
-        # Some servers refuse a second system message.
-        if sent and sent[0].role == "system":
-            instruction = f"{sent.pop(0).content}\n\n{instruction}"
-        sent.insert(0, Message("system", instruction))
+    if format.instruction:
+        sent = with_instruction(sent, format.instruction)
     request = ModelRequest(
         route.model,
         sent,
@@ -67,6 +69,8 @@ def build_request(
         tools=tools,
         output_schema=format.schema,
         extra_body=settings.extra_body.get(host.name) if settings.extra_body else None,
+        reasoning=settings.reasoning,
+        prompt_cache=settings.prompt_cache,
         show_reasoning=binding.operation.returns.stream == "events",
     )
     return request, format
@@ -82,8 +86,11 @@ def _for_route(message: Message, route: Route, format: AnswerFormat) -> Message:
     )
 
 
-async def accept(call: Call, sent: Sent[ChatReply]) -> Message:
-    """The reply as a message, once hooks have seen it. Raises if it is cut off, refused or over budget."""
+async def accept(call: Call, sent: Sent[ChatReply], *, may_go_on: bool = False) -> Message:
+    """The reply as a message, once hooks have seen it. Raises if it is cut off, refused or over budget.
+
+    With `may_go_on`, a reply that the vendor paused for its own tools does not count as cut off.
+    """
     response, name = sent.reply.response, sent.route.name
     if call.events is None and call.runtime.interceptors.all:  # a stream has passed them piece by piece
         call.deadline.waits_for(INTERCEPTORS)
@@ -103,11 +110,12 @@ async def accept(call: Call, sent: Sent[ChatReply]) -> Message:
         )
     if logs.wants_prompts():
         log_exchange(call.context, sent.reply.request.messages, response.content)
-    sent.spending.check(cut=response.finish_reason == "length")
-    if response.finish_reason == "length":
-        raise TruncatedOutputError(response.content)
+    sent.spending.check(cut=response.finish_reason == "length" and response.finish_detail is None)
+    if response.finish_reason == "length" and not (may_go_on and sent.reply.response.finish_detail == PAUSED):
+        raise TruncatedOutputError(response.content, detail=response.finish_detail)
     if response.finish_reason == "refusal":
-        raise RefusalError(f"{name} refused to answer. {response.content[:_MAX_REFUSAL]}".strip())
+        why = f" ({response.finish_detail[:_MAX_REFUSAL]})" if response.finish_detail else ""
+        raise RefusalError(f"{name} refused to answer{why}. {response.content[:_MAX_REFUSAL]}".strip())
     if call.events is not None:
         await call.events.caught_up(call.deadline)
     return Message(
@@ -120,10 +128,10 @@ async def accept(call: Call, sent: Sent[ChatReply]) -> Message:
 
 
 class _Exchange:
-    __slots__ = ("_call", "_counted", "_format", "_has_started", "_request", "_response", "_text")
+    __slots__ = ("_call", "_counted", "_format", "_has_started", "_request", "_response", "_route", "_text")
 
-    def __init__(self, call: Call, request: ModelRequest, format: AnswerFormat) -> None:
-        self._call, self._request, self._format = call, request, format
+    def __init__(self, call: Call, route: Route, request: ModelRequest, format: AnswerFormat) -> None:
+        self._call, self._route, self._request, self._format = call, route, request, format
         self._response: ModelResponse | None = None  # as the provider gave it
         self._text: list[str] = []  # a stream's pieces, likewise
         self._counted: Usage | None = None  # what a stream's server said before its end
@@ -137,13 +145,18 @@ class _Exchange:
     def max_tokens(self) -> int | None:
         return self._request.max_tokens
 
+    def default_max_tokens(self) -> int | None:
+        default = getattr(self._route.host.provider, "_default_max_tokens", None)
+        return None if default is None else cast(int | None, default(self._request))
+
     def limit_output(self, tokens: int) -> None:
         self._request = replace(self._request, max_tokens=tokens)
 
     def usage(self) -> Usage | None:
         if self._response is not None or self._counted is None:
             return None if self._response is None else self._response.usage
-        return replace(self._counted, output_tokens=max(self._counted.output_tokens, self.output_tokens()))
+        output = max(self._counted.output_tokens, self.output_tokens())
+        return billed(replace(self._counted, output_tokens=output), bill_of(self._counted))
 
     def output_tokens(self) -> int:
         if (response := self._response) is None:
@@ -194,7 +207,10 @@ class _Exchange:
 
     def _start(self, events: EventQueue) -> None:
         self._has_started = True
-        events.put(ReplyStarted(self._format.form, events.why_again))
+        is_text = self._call.binding.output.type is str
+        goes_on = events.was_paused and is_text and self._request.messages[-1].role == "assistant"
+        events.was_paused = False
+        events.put(ReplyStarted(self._format.form, events.why_again, goes_on))
 
     async def _show(self, events: EventQueue, reasoning: Reasoning) -> None:
         if not self._has_started:
@@ -253,5 +269,7 @@ class _Exchange:
         if self._call.runtime.interceptors.all:
             response = replace(response, route=name, attempt=attempt.id)
         self._response, attempt.answered = response, True
-        attempt.falls_short = response.finish_reason in ("length", "refusal")
+        attempt.falls_short = (
+            response.finish_reason in ("length", "refusal") and response.finish_detail != PAUSED
+        )
         return response

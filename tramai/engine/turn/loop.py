@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tramai.core.errors import StructuredOutputError, ToolLoopError, TruncatedOutputError
-from tramai.core.messages import Message
+from tramai.core.messages import PAUSED, Message
 from tramai.core.usage import NO_USAGE
 from tramai.engine.call import Call
 from tramai.engine.send.fallback import send
+from tramai.engine.turn import vendor_pause
 from tramai.engine.turn.answer import Answer, read_answer
 from tramai.engine.turn.chat import Chat, accept
 from tramai.engine.turn.ending import end_with_result, known_answer
@@ -37,12 +38,19 @@ async def advance(call: Call, turn: Turn) -> Answer:
             sent = await send(Chat(call, turn.messages, specs), current_routes(call, turn), limits)
             limits.stay_with = sent.route.name
             turn.usage = call.tally.usage if used_before is NO_USAGE else used_before + call.tally.usage
+            if turn.messages[-1].role == "assistant":
+                turn.messages[:] = vendor_pause.for_route(turn.messages, sent.route.name)
             try:
-                reply = await accept(call, sent)
+                reply = await accept(
+                    call, sent, may_go_on=turn.rounds < call.binding.settings.max_tool_rounds
+                )
             except TruncatedOutputError:
                 if await escalate(call, turn, "cut_off", "The reply was cut off."):
                     continue
                 raise
+            if sent.reply.response.finish_detail == PAUSED and not reply.tool_calls:
+                vendor_pause.go_on(call, turn, reply)
+                continue
             turn.mode = sent.reply.format.mode
             reply = turn.open_reply = _open_round(call, turn, reply) if reply.tool_calls else reply
             if call.record is not None:
@@ -52,15 +60,15 @@ async def advance(call: Call, turn: Turn) -> Answer:
                 end_with_result(call, turn, final.encoded)
                 return await known_answer(call, turn, final.at_hand)
             continue
-        format = call.binding.output.format(turn.mode)
+        format, text = call.binding.output.format(turn.mode), vendor_pause.whole_text(call, turn, reply)
         try:
-            value = await read_answer(call, reply.content, format)
+            value = await read_answer(call, text, format)
         except ValueError as error:
             turn.open_reply = None
             await _ask_for_repair(call, turn, reply, error)
         else:
-            turn.end(reply, reply.content)
-            return Answer(value, reply.content, format)
+            turn.end(reply if text == reply.content else replace(reply, content=text), text)
+            return Answer(value, text, format)
 
 
 def _open_round(call: Call, turn: Turn, reply: Message) -> Message:

@@ -62,7 +62,7 @@ class DirectTransport:
             )
             guard_request(self._address, self._client, request)
             response = await self._client.send(request, stream=True, follow_redirects=False)
-            return Incoming(response, self._address.secrets.with_headers(response.request.headers))
+            return Incoming(response, self._address.secrets.with_headers(response.request.headers), url)
 
         request = httpx.Request(
             method, url, headers=headers, stream=httpx.ByteStream(content), extensions=_EXTENSIONS
@@ -74,7 +74,7 @@ class DirectTransport:
             request.headers["content-length"] = str(len(content))
         pool = self._pools.get(self._open)
         guard_request(self._address, pool, request)
-        return Incoming(await pool.exchange(request), self._address.secrets)
+        return Incoming(await pool.exchange(request), self._address.secrets, url)
 
     def translate(self, error: Exception) -> ProviderError:
         return connection_failure(error, self._address, httpx)

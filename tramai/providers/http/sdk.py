@@ -78,7 +78,9 @@ class SdkTransport:
             ) from None
         # The openai package takes the credentials off the request of an error.
         key = getattr(self._client, "api_key", None) or ""
-        incoming = Incoming(response, self._address.secrets.with_headers(response.request.headers, key))
+        incoming = Incoming(
+            response, self._address.secrets.with_headers(response.request.headers, key), response.request.url
+        )
         if incoming.status == 200 and "amazon.eventstream" in response.headers.get("content-type", ""):
             incoming.chunks = self._as_events(incoming.chunks)
         return incoming

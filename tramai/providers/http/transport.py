@@ -21,9 +21,10 @@ _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32  # told apart by the header
 class Incoming:
     """A response whose body is still to be read. It wraps httpx's, or the SDKs' httpx2's."""
 
-    __slots__ = ("chunks", "response", "secrets", "status")
+    __slots__ = ("chunks", "path", "response", "secrets", "status")
 
-    def __init__(self, response: Any, secrets: Secrets) -> None:
+    def __init__(self, response: Any, secrets: Secrets, url: Any) -> None:
+        self.path: str = url.path
         self.response = response
         self.secrets = secrets
         self.status: int = response.status_code

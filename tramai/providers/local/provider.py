@@ -8,18 +8,23 @@ from dataclasses import dataclass, field, replace
 
 from tramai.concurrency.forks import PerProcess
 from tramai.concurrency.threads import in_thread
-from tramai.core.errors import ConfigurationError, ProviderError
+from tramai.core.call_events import Reasoning
+from tramai.core.errors import ConfigurationError, ContextWindowError, ProviderError
 from tramai.core.extras import require
 from tramai.core.messages import ModelRequest, ModelResponse
 from tramai.core.protocols.provider import SchemaMode
-from tramai.providers.hosted import OpenAIProvider
+from tramai.core.tokens import DEFAULT_OUTPUT_TOKENS
+from tramai.providers.base import HttpProvider
+from tramai.providers.catalog import LLAMA_SERVER
 from tramai.providers.local import files
 from tramai.providers.local.server import Server
 from tramai.providers.request_guard import guard_request
+from tramai.providers.wire.reasoning import can_reason
 
 _MODULES = ("xllamacpp", "gguf", "huggingface_hub", "numpy", "filelock", "platformdirs", "tqdm")
 # A small model that repeats itself would otherwise go on until its context is full.
 _DEFAULT_MAX_TOKENS = 1024
+_THINKS = re.compile(r"qwen3|qwq|smollm3|gpt-oss|-r1|thinking|reasoning", re.IGNORECASE)  # unless told not to
 _MOST_CHARACTERS_A_TOKEN = 64  # on average; text has about four
 # These answer worse when they are shown the schema, and copy words from it.
 _TINY = re.compile(r"SmolLM2-(135|360)M", re.IGNORECASE)
@@ -28,7 +33,7 @@ _TINY = re.compile(r"SmolLM2-(135|360)M", re.IGNORECASE)
 @dataclass(frozen=True, slots=True)
 class _Loaded:
     server: Server
-    wire: OpenAIProvider
+    wire: HttpProvider
 
 
 @dataclass(slots=True)
@@ -84,7 +89,7 @@ class LocalProvider:
             wire = await self._wire(request.model)
             return await wire.complete(_bounded(request))
 
-    async def stream(self, request: ModelRequest, /) -> AsyncGenerator[str | ModelResponse]:
+    async def stream(self, request: ModelRequest, /) -> AsyncGenerator[str | Reasoning | ModelResponse]:
         with _explaining_overflow():
             self._check_length(request)
             wire = await self._wire(request.model)
@@ -104,7 +109,7 @@ class LocalProvider:
         """llama.cpp would spend seconds on a huge prompt before refusing it, while other calls wait."""
         length = sum(len(message.content) for message in request.messages)
         if length > self._context_size * _MOST_CHARACTERS_A_TOKEN:
-            raise ProviderError(
+            raise ContextWindowError(
                 f"A prompt of {length:,} characters exceeds the context size ({self._context_size} tokens).",
                 status=400,
             )
@@ -112,7 +117,7 @@ class LocalProvider:
     def _here(self) -> _Process:
         return self._process.get()
 
-    async def _wire(self, model: str) -> OpenAIProvider:
+    async def _wire(self, model: str) -> HttpProvider:
         guard_request(None)
         return (self._here().running(model) or await in_thread(self._load, model)).wire
 
@@ -122,13 +127,19 @@ class LocalProvider:
         with here.loading:
             if (loaded := here.running(model)) is None:
                 server = Server(files.model_file(model), self._context_size)
-                wire = OpenAIProvider(api_key=server.key, base_url=server.url, api="chat")
+                wire = HttpProvider(LLAMA_SERVER, api_key=server.key, base_url=server.url)
                 loaded = here.models[model] = _Loaded(server, wire)
             return loaded
 
 
 def _bounded(request: ModelRequest) -> ModelRequest:
-    return replace(request, max_tokens=request.max_tokens or _DEFAULT_MAX_TOKENS)
+    return replace(request, max_tokens=request.max_tokens or _default_max_tokens(request))
+
+
+def _default_max_tokens(request: ModelRequest) -> int:
+    asked = request.reasoning is not None and can_reason(request.model)
+    thinks = request.reasoning != "none" and (asked or _THINKS.search(request.model))
+    return DEFAULT_OUTPUT_TOKENS if thinks else _DEFAULT_MAX_TOKENS
 
 
 @contextmanager

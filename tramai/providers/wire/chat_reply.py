@@ -1,75 +1,80 @@
 """Reads Chat Completions replies."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic_core import from_json
 
-from tramai.core.errors import ProviderError
-from tramai.core.messages import FinishReason, ModelResponse
-from tramai.core.usage import Usage
+from tramai.core.messages import ModelResponse
+from tramai.core.usage import Bill, Usage
 from tramai.providers.failures import from_payload
 from tramai.providers.wire.chat_calls import CallFragments
-from tramai.providers.wire.common import Json, as_list, count, openai_usage, tool_calls
-
-_FINISHES: dict[str, FinishReason] = {
-    **dict.fromkeys(("length", "model_length", "max_tokens", "model_context_window_exceeded"), "length"),
-    **dict.fromkeys(("content_filter", "refusal", "safety", "sensitive", "recitation"), "refusal"),
-}
-_BROKEN_OFF = frozenset(
-    {
-        "error",
-        "network_error",
-        "abort",
-        "aborted",
-        "insufficient_system_resource",
-        "function_call_filter",
-        "malformed_function_call",
-    }
+from tramai.providers.wire.common import (
+    Json,
+    as_list,
+    citations,
+    count,
+    objects,
+    openai_usage,
+    tier,
+    tool_calls,
+    words,
 )
+from tramai.providers.wire.endings import finish_of
+
+_OF_THE_REPLY = ("id", "model", "service_tier")
 
 
 def read(payload: Any) -> ModelResponse:
-    usage = _usage(payload.get("usage"))
     if payload.get("error") or payload.get("object") == "error":
-        raise from_payload(payload, usage)
-    choice = payload["choices"][0]
+        raise from_payload(payload, _usage(payload))
+    choice, *others = payload["choices"]
+    message = choice.get("message") or {}
+    usage, reason = _usage(payload, message), choice.get("finish_reason")
     if choice.get("error"):
         raise from_payload(choice, usage)
-    reason = (choice.get("finish_reason") or "").partition(":")[0].lower()
-    if reason in _BROKEN_OFF:
-        raise ProviderError(f"The server broke off the reply ({reason}).", retryable=True, usage=usage)
-    finish = _FINISHES.get(reason)
-    message = (choice.get("message") or {}) if finish else choice["message"]
-    if not (finish or message.keys() & {"role", "content", "tool_calls", "refusal"}):
+    found = message.get("tool_calls") or []
+    if not found and reason == "tool_calls":  # A gateway may put the call in a choice of its own.
+        found = next(filter(None, ((each.get("message") or {}).get("tool_calls") for each in others)), [])
+    finish, detail = finish_of(reason, usage, bool(found))
+    if finish == "stop" and not message.keys() & {"role", "content", "tool_calls", "refusal"}:
         raise ValueError("not a message")
 
     text = _text(message.get("content"))
     if message.get("refusal"):
         text, finish = _text(message["refusal"]), "refusal"
     data = {name: message[name] for name in ("reasoning_content", "reasoning_details") if message.get(name)}
-    found = message.get("tool_calls")
-    if not found:
-        return ModelResponse(text, finish_reason=finish or "stop", usage=usage, provider_data=data or None)
-
     calls = tool_calls((c.get("id"), c["function"]["name"], c["function"].get("arguments")) for c in found)
-    extras = [call.get("extra_content") for call in found]
-    extras[0] = extras[0] or message.get("extra_content")
+    if extras := [call.get("extra_content") for call in found]:
+        extras[0] = extras[0] or message.get("extra_content")
     if any(extras):
         data["extra_content"] = extras
+    notes = objects(message.get("annotations"))
     return ModelResponse(
-        text, calls, finish_reason=finish or "tool_calls", usage=usage, provider_data=data or None
+        text,
+        calls,
+        finish_reason=finish,
+        finish_detail=detail,
+        usage=usage,
+        provider_data=data or None,
+        request_id=words(payload.get("id")),
+        model=words(payload.get("model")),
+        citations=citations(objects([note.get("url_citation") for note in notes])) if notes else (),
     )
 
 
 class ChatAssembler:
     def __init__(self) -> None:
         self.ended = False
-        self._choice: Json | None = None
+        self.thoughts: list[str] = []
+        self._reply: Json = {}  # its fields beside the choices
+        self._reason: str | None = None  # "" once a choice has come
+        self._lists: dict[str, list[Json]] = {"annotations": [], "executed_tools": []}
+        self._other_calls: dict[int, CallFragments] = {}  # by choice
         self._texts: dict[str, list[str]] = {"content": [], "refusal": [], "reasoning_content": []}
         self._details: list[list[Json]] = []
         self._calls = CallFragments()
         self._extra: Any = None
-        self._usage: Any = None
         self._wrote_more = False  # than text
 
     @property
@@ -85,48 +90,60 @@ class ChatAssembler:
             self._note_usage(usage)
         if chunk.get("error") or chunk.get("object") == "error":
             raise from_payload(chunk)
+        if usage or not self._reason:
+            for name in _OF_THE_REPLY:
+                if chunk.get(name):
+                    self._reply[name] = chunk[name]
+        text = ""
         for choice in chunk.get("choices") or ():
-            if choice.get("index"):
+            if index := choice.get("index"):
+                for fragment in (choice.get("delta") or {}).get("tool_calls") or ():
+                    self._other_calls.setdefault(index, CallFragments()).add(fragment)
                 continue
             if choice.get("error"):
                 raise from_payload(choice)
             if "usage" in choice and not usage:
                 self._note_usage(choice["usage"])
             # The first reason stands: some servers say "stop" again beside the usage.
-            if self._choice is None or self._choice.get("finish_reason") in (None, "", "stop", "tool_calls"):
-                self._choice = choice
-            delta = choice.get("delta")
-            if not delta:
-                break
-            text = _text(delta.get("content"))
-            self._texts["content"].append(text)
-            if len(delta) > 1 or not text:
-                self._take_the_rest(delta)
-            return text
-        return ""
+            reason = choice.get("finish_reason") or ""
+            if not self._reason or (self._reason in ("stop", "tool_calls") and reason not in ("", "stop")):
+                self._reason = reason
+            if delta := choice.get("delta"):
+                piece = _text(delta.get("content"))
+                self._texts["content"].append(piece)
+                if len(delta) > 1 or not isinstance(delta.get("content"), str):
+                    self._take_the_rest(delta)
+                text += piece
+        return text
 
     def result(self) -> ModelResponse:
-        if self._choice is None:
+        if self._reason is None:
             raise ValueError("no chunk had a choice")
-        message: Json = {name: "".join(pieces) for name, pieces in self._texts.items()}
+        message: Json = {name: "".join(pieces) for name, pieces in self._texts.items()} | self._lists
         message["tool_calls"] = self._calls.whole()
         message["reasoning_details"] = [_joined(fragments) for fragments in self._details]
         message["extra_content"] = self._extra
-        return read({"choices": [{**self._choice, "message": message}], "usage": self._usage})
+        others = [{"message": {"tool_calls": calls.whole()}} for calls in self._other_calls.values()]
+        return read(
+            {**self._reply, "choices": [{"finish_reason": self._reason, "message": message}, *others]}
+        )
 
     def usage(self) -> Usage | None:
-        return _usage(self._usage)
+        return _usage(self._reply, self._lists)
 
     def _note_usage(self, usage: Any) -> None:
         """The latest counts stand, unless they are only zeros."""
-        if self._usage is None or count(usage, "prompt_tokens") or count(usage, "completion_tokens"):
-            self._usage = usage
+        if "usage" not in self._reply or count(usage, "prompt_tokens") or count(usage, "completion_tokens"):
+            self._reply["usage"] = usage
 
     def _take_the_rest(self, delta: Json) -> None:
         self._wrote_more = self._wrote_more or any(value for name, value in delta.items() if name != "role")
         for name in ("refusal", "reasoning_content"):
             if piece := delta.get(name):
                 self._texts[name].append(piece)
+        self.thoughts += _thoughts(delta)
+        for name, entries in self._lists.items():
+            entries += objects(delta.get(name))
         for fragment in delta.get("tool_calls") or ():
             self._calls.add(fragment)
         for detail in delta.get("reasoning_details") or ():
@@ -137,8 +154,21 @@ class ChatAssembler:
         self._extra = delta.get("extra_content") or self._extra
 
 
-def _usage(usage: Any) -> Usage | None:
-    return openai_usage(usage, "prompt_tokens", "completion_tokens")
+def _usage(reply: Json, message: Mapping[str, Any] | None = None) -> Usage | None:
+    # Citations come from a search, and Groq lists the tools that it ran. Neither says what they cost.
+    ran_tools = bool(message and (message.get("annotations") or message.get("executed_tools")))
+    bill = Bill(tier(reply.get("service_tier")), other_fees=ran_tools)
+    return openai_usage(reply.get("usage"), "prompt_tokens", "completion_tokens", bill)
+
+
+def _thoughts(delta: Json) -> list[str]:
+    """A server may give the same reasoning under several names, so the first that has any counts."""
+    if piece := words(delta.get("reasoning_content")) or words(delta.get("reasoning")):
+        return [piece]
+    parts = objects(delta.get("reasoning_details")) or [
+        inner for part in objects(delta.get("content")) for inner in objects(part.get("thinking"))
+    ]
+    return [words(part.get("text") or part.get("summary")) or "" for part in parts]
 
 
 def _text(content: Any) -> str:

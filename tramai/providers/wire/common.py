@@ -1,5 +1,6 @@
 """What a wire format is, and what the readers of all three share."""
 
+import math
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -7,14 +8,20 @@ from typing import Any, Protocol
 
 from pydantic_core import to_json
 
-from tramai.core.messages import ModelRequest, ModelResponse, ToolCall
-from tramai.core.usage import Usage
+from tramai.core.messages import Citation, ModelRequest, ModelResponse, ToolCall
+from tramai.core.usage import NO_BILL, Bill, Usage, billed
 from tramai.providers.catalog import Vendor
 from tramai.providers.http.sse import EventParser
 
 Json = dict[str, Any]
 
 _ABSURD_COUNT = 1e15
+_STANDARD_TIERS = frozenset({"default", "auto", "standard", "on_demand", "global", "not_available"})
+_CITATION_PARTS = (
+    ("url", "uri", "source"),
+    ("title", "document_title", "filename"),
+    ("cited_text", "content", "snippet"),
+)
 
 
 class Framing(Protocol):
@@ -31,6 +38,7 @@ class Assembler(Protocol):
     """Builds a response from the events of one stream."""
 
     ended: bool
+    thoughts: list[str]  # pieces of reasoning or progress text, which the caller takes out
 
     @property
     def has_output(self) -> bool:
@@ -65,11 +73,38 @@ def count(source: Any, name: str) -> int:
     return int(value) if isinstance(value, (int, float)) and 0 <= value < _ABSURD_COUNT else 0
 
 
-def openai_usage(usage: Any, input_name: str, output_name: str) -> Usage | None:
+def words(value: Any) -> str | None:
+    """Text that the answer can do without, or `None` where it is missing or junk."""
+    return value if value and isinstance(value, str) else None
+
+
+def objects(value: Any) -> list[Json]:
+    """Likewise for a list of objects."""
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+
+
+def citations(sources: Iterable[Json]) -> tuple[Citation, ...]:
+    """One for each different source, under whichever names its vendor gives the parts."""
+    found = (Citation(*(_first(source, names) for names in _CITATION_PARTS)) for source in sources)
+    return tuple(dict.fromkeys(each for each in found if each.url or each.title or each.text))
+
+
+def _first(source: Json, names: Iterable[str]) -> str | None:
+    return next(filter(None, (words(source.get(name)) for name in names)), None)
+
+
+def tier(*names: Any) -> str | None:
+    """The first of the names that means a price other than the standard one."""
+    return next((name for name in map(words, names) if name and name.lower() not in _STANDARD_TIERS), None)
+
+
+def openai_usage(usage: Any, input_name: str, output_name: str, bill: Bill = NO_BILL) -> Usage | None:
     if not isinstance(usage, dict) or (usage.get(input_name) is None and usage.get(output_name) is None):
         return None
     read, details = count(usage, input_name), usage.get(f"{input_name}_details")
-    return Usage(
+    if isinstance(usage.get("cost"), int | float):
+        bill = _with_cost(bill, usage)
+    counts = Usage(
         read,
         # Gemini counts thinking in the total alone.
         max(count(usage, output_name), count(usage, "total_tokens") - read),
@@ -79,6 +114,20 @@ def openai_usage(usage: Any, input_name: str, output_name: str) -> Usage | None:
         or count(usage, "cached_tokens"),
         cache_write_tokens=count(details, "cache_write_tokens"),
         reasoning_tokens=count(usage.get(f"{output_name}_details"), "reasoning_tokens"),
+    )
+    return billed(counts, bill)
+
+
+def _with_cost(bill: Bill, usage: Json) -> Bill:
+    """OpenRouter says what it billed. With the user's own key, the vendor behind it bills the rest."""
+    details = usage.get("cost_details")
+    upstream = details.get("upstream_inference_cost") if isinstance(details, dict) else None
+    parts = [usage["cost"], upstream] if usage.get("is_byok") else [usage["cost"]]
+    known = [part for part in parts if isinstance(part, int | float) and 0 <= part < _ABSURD_COUNT]
+    return bill._replace(
+        total=math.fsum(known),
+        total_is_whole=len(known) == len(parts),
+        total_is_openrouters=bool(usage.keys() & {"is_byok", "cost_details"}),
     )
 
 

@@ -13,6 +13,8 @@ from tramai.core.errors import ConfigurationError
 from tramai.core.messages import Attachment, Message, ToolCall
 from tramai.providers.wire.common import Json
 
+CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
+
 
 class CallIds:
     """Renames the call ids that a vendor would refuse: another vendor's, or one that two rounds share.
@@ -20,15 +22,15 @@ class CallIds:
     The names depend only on the messages before them, so each round sends the same history.
     """
 
-    def __init__(self, pattern: str) -> None:
-        self._pattern = pattern
+    def __init__(self, pattern: str, *, prefix: str = "call_", digits: int = 24) -> None:
+        self._pattern, self._prefix, self._digits = pattern, prefix, digits
         self._latest: dict[str, str] = {}
         self._used: set[str] = set()
 
     def of_call(self, call: ToolCall) -> str:
         id = call.id
         if id in self._used or not re.fullmatch(self._pattern, id):
-            id = "call_" + hashlib.sha256(f"{len(self._used)}:{id}".encode()).hexdigest()[:24]
+            id = self._prefix + hashlib.sha256(f"{len(self._used)}:{id}".encode()).hexdigest()[: self._digits]
         self._used.add(id)
         self._latest[call.id] = id
         return id

@@ -7,18 +7,12 @@ from typing import Any
 from pydantic_core import from_json
 
 from tramai.core.errors import ProviderError
-from tramai.core.messages import FinishReason, ModelResponse
-from tramai.core.usage import NO_USAGE, Usage
+from tramai.core.messages import ModelResponse
+from tramai.core.usage import NO_USAGE, Bill, Usage, billed
 from tramai.providers.failures import from_payload
-from tramai.providers.wire.common import Json, as_list, count, tool_calls
+from tramai.providers.wire.common import Json, as_list, citations, count, objects, tier, tool_calls, words
+from tramai.providers.wire.endings import finish_of
 
-_FINISHES: dict[str, FinishReason] = {
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    # The vendor paused the turn, so the answer is not whole.
-    **dict.fromkeys(("pause_turn", "server_timeout", "compaction"), "length"),
-    "refusal": "refusal",
-}
 # A kind of delta: its field, and the field of the block that it adds to.
 _DELTAS = {
     "text_delta": ("text", "text"),
@@ -26,32 +20,44 @@ _DELTAS = {
     "signature_delta": ("signature", "signature"),
     "input_json_delta": ("partial_json", "input"),
 }
+_OF_THE_MESSAGE = ("id", "model", "stop_reason", "stop_details", "container")
 
 
 def read(payload: Any) -> ModelResponse:
-    usage, reason = _usage(payload.get("usage")), payload.get("stop_reason")
+    usage, reason = _usage(payload), payload.get("stop_reason")
     if payload.get("error") or payload.get("type") == "error":
         raise from_payload(payload, usage)
     if reason == "schema_enforcement_failed":
         raise ProviderError("The server could not hold the reply to its schema.", retryable=True, usage=usage)
 
-    texts, found = [], []
+    texts, found, sources = [], [], []
     layout: list[Json] = []
     for block in as_list(payload["content"]):
         if block["type"] == "text":
             texts.append(block["text"])
-            layout.append({"text_length": len(block["text"])})
+            cited = objects(block.get("citations"))
+            sources += cited
+            layout.append({"text_length": len(block["text"])} | ({"citations": cited} if cited else {}))
         elif block["type"] == "tool_use":
             found.append((block.get("id"), block["name"], block.get("input")))
             layout.append({"call": True} | {k: block[k] for k in ("caller", "toolset_name") if block.get(k)})
         else:
             layout.append(block)
+    finish, detail = finish_of(reason, usage, bool(found))
+    if finish == "refusal" and isinstance(why := payload.get("stop_details"), dict):
+        detail = (
+            ": ".join(filter(None, (words(why.get("category")), words(why.get("explanation"))))) or detail
+        )
     return ModelResponse(
         "".join(texts),
         tool_calls(found),
-        finish_reason=_FINISHES.get(reason, "tool_calls" if found else "stop"),
+        finish_reason=finish,
+        finish_detail=detail,
         usage=usage,
         provider_data=layout if len(layout) > len(texts) + len(found) else None,
+        request_id=words(payload.get("id")),
+        model=words(payload.get("model")),
+        citations=citations(sources) if sources else (),
     )
 
 
@@ -60,7 +66,8 @@ class MessagesAssembler:
         self.ended = False
         self._blocks: list[tuple[Json, dict[str, list[str]]]] = []
         self._pieces: dict[int, dict[str, list[str]]] = {}
-        self._reason: str | None = None
+        self._message: Json = {}  # its fields beside the content and the usage
+        self.thoughts: list[str] = []
         self._usage: Json = {}
 
     @property
@@ -78,6 +85,12 @@ class MessagesAssembler:
                 self._pieces[event["index"]].setdefault(target, []).append(piece)
                 if target == "text":
                     return piece
+                if target == "thinking":
+                    self.thoughts.append(piece)
+            elif delta["type"] == "citations_delta":
+                block = self._blocks[-1][0]
+                block["citations"] = block.get("citations") or []
+                block["citations"].append(delta["citation"])
             elif delta["type"] == "compaction_delta":  # It holds whole values, not pieces.
                 self._blocks[-1][0].update(delta, type="compaction")
         elif kind == "content_block_start":
@@ -95,7 +108,7 @@ class MessagesAssembler:
         return ""
 
     def result(self) -> ModelResponse:
-        if not self._blocks and self._reason is None:
+        if not self._blocks and "stop_reason" not in self._message:
             raise ValueError("the stream held no message")
         for block, fields in self._blocks:
             for name, pieces in fields.items():
@@ -108,19 +121,20 @@ class MessagesAssembler:
                     with contextlib.suppress(ValueError):
                         block[name] = from_json(text)
         content = [block for block, _ in self._blocks]
-        return read({"content": content, "stop_reason": self._reason, "usage": self._usage})
+        return read({**self._message, "content": content, "usage": self._usage})
 
     def usage(self) -> Usage | None:
-        return _usage(self._usage)
+        return _usage({**self._message, "usage": self._usage})
 
     def _start(self, index: int, block: Json) -> str:
         self._pieces[index] = {}
         self._blocks.append((block, self._pieces[index]))
+        self.thoughts.append(words(block.get("thinking")) or "")
         return (block.get("text") or "") if block["type"] == "text" else ""
 
     def _update(self, message: Json, usage: Any) -> None:
         """Counts are cumulative, and one that is left out keeps its value."""
-        self._reason = message.get("stop_reason") or self._reason
+        self._message |= {name: message[name] for name in _OF_THE_MESSAGE if message.get(name)}
         if isinstance(usage, dict):
             # Gateways write zeros for what they leave out. Beside an input count, a zero is meant.
             is_whole = bool(usage.get("input_tokens"))
@@ -129,18 +143,38 @@ class MessagesAssembler:
                     self._usage[name] = value
 
 
-def _usage(usage: Any) -> Usage | None:
+def _usage(message: Json) -> Usage | None:
+    usage = message.get("usage")
     if not isinstance(usage, dict) or (
         usage.get("input_tokens") is None and usage.get("output_tokens") is None
     ):
         return None
-    total = _counts(usage)
+    total, own = _counts(usage), [usage]
+    others: list[tuple[str, Usage]] = []
     # The counts at the top leave out compaction and advisors, which only the list of iterations has.
-    if isinstance(iterations := usage.get("iterations"), list) and iterations:
+    if iterations := objects(usage.get("iterations")):
         summed = sum(map(_counts, iterations), NO_USAGE)
         if summed.total_tokens >= total.total_tokens:  # else the list is junk
-            return replace(summed, reasoning_tokens=max(summed.reasoning_tokens, total.reasoning_tokens))
-    return total
+            total = replace(summed, reasoning_tokens=max(summed.reasoning_tokens, total.reasoning_tokens))
+            own = [each for each in iterations if words(each.get("model")) in (None, message.get("model"))]
+            others = [
+                (each["model"], billed(_counts(each), Bill(hour_cache_writes=_hour_writes([each]))))
+                for each in iterations
+                if words(each.get("model")) not in (None, message.get("model"))
+            ]
+    tools = usage.get("server_tool_use")
+    bill = Bill(
+        tier(usage.get("service_tier"), usage.get("speed"), usage.get("inference_geo")),
+        count(tools, "web_search_requests"),
+        other_fees=bool(message.get("container") or count(tools, "code_execution_requests")),
+        hour_cache_writes=_hour_writes(own) or _hour_writes([usage]),
+        other_models=tuple(others),
+    )
+    return billed(total, bill)
+
+
+def _hour_writes(usages: list[Json]) -> int:
+    return sum(count(usage.get("cache_creation"), "ephemeral_1h_input_tokens") for usage in usages)
 
 
 def _counts(usage: Any) -> Usage:

@@ -1,6 +1,6 @@
 """Writes Responses requests."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from tramai.core.attachments import Image
 from tramai.core.messages import Attachment, Message, ModelRequest, ToolCall
@@ -15,6 +15,9 @@ from tramai.providers.wire.history import (
     titled_text,
     url_of,
 )
+from tramai.providers.wire.reasoning import effort, openai_reasons
+
+LEAST_OUTPUT_TOKENS = 16  # The API refuses a lower limit.
 
 
 def write(request: ModelRequest, vendor: Vendor) -> Json:
@@ -24,24 +27,23 @@ def write(request: ModelRequest, vendor: Vendor) -> Json:
         if message.role == "assistant":
             items += _assistant(message, ids)
         elif message.role == "tool":
-            items.append(
-                {
-                    "type": "function_call_output",
-                    "call_id": ids.of_result(message),
-                    "output": result_text(message),
-                }
-            )
+            result = result_text(message)
+            parts = _parts(result, message.attachments) if message.attachments else result
+            items.append({"type": "function_call_output", "call_id": ids.of_result(message), "output": parts})
         elif message.attachments:
-            text = [{"type": "input_text", "text": message.content}] if message.content else []
-            items.append({"role": "user", "content": text + [_part(each) for each in message.attachments]})
+            items.append({"role": "user", "content": _parts(message.content, message.attachments)})
         else:
             items.append({"role": message.role, "content": message.content})
 
     body: Json = {"model": request.model, "input": items, "store": False}
-    if request.temperature is not None:
+    if request.temperature is not None and not (vendor.is_openai and openai_reasons(request, vendor)):
         body["temperature"] = request.temperature
+    if level := effort(request, vendor):
+        body["reasoning"] = {"effort": level}
+    if request.show_reasoning and (level not in (None, "none") or openai_reasons(request, vendor)):
+        body.setdefault("reasoning", {})["summary"] = "auto"
     if request.max_tokens is not None:
-        body["max_output_tokens"] = request.max_tokens
+        body["max_output_tokens"] = max(request.max_tokens, LEAST_OUTPUT_TOKENS)
     if request.tools:
         body["tools"] = [
             {
@@ -68,19 +70,23 @@ def _assistant(message: Message, ids: CallIds) -> Iterator[Json]:
         if isinstance(value, ToolCall):
             call = {"call_id": ids.of_call(value), "name": value.name, "arguments": arguments_text(value)}
             yield {"type": "function_call", **fields, **call}
+        elif "commentary" in fields:
+            yield _message(fields.pop("commentary"), fields)
         elif value is None:
             yield fields
-        elif "id" in fields:
-            content = [{"type": "output_text", "text": value, "annotations": []}]
-            yield {
-                "type": "message",
-                "role": "assistant",
-                "status": "completed",
-                **fields,
-                "content": content,
-            }
-        elif value:
-            yield {"role": "assistant", **fields, "content": value}
+        elif value or "id" in fields:
+            yield _message(value, fields)
+
+
+def _message(text: str, fields: Json) -> Json:
+    if "id" not in fields:
+        return {"role": "assistant", **fields, "content": text}
+    content = [{"type": "output_text", "text": text, "annotations": []}]
+    return {"type": "message", "role": "assistant", "status": "completed", **fields, "content": content}
+
+
+def _parts(text: str, attachments: Iterable[Attachment]) -> list[Json]:
+    return [*([{"type": "input_text", "text": text}] if text else []), *map(_part, attachments)]
 
 
 def _part(attachment: Attachment) -> Json:
