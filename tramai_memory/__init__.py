@@ -3,15 +3,17 @@
 from tramai.core.protocols.memory import ConversationId
 from tramai.storage.sessions import InMemorySessionStore
 from tramai_memory.in_process import MessageWindowChatMemory
+from tramai_memory.postgres import PostgresChatMemory, PostgresSessionStore
 from tramai_memory.redis import RedisChatMemory
 from tramai_memory.redis_sessions import RedisSessionStore
-from tramai_memory.sqlite import SqliteChatMemory
-from tramai_memory.sqlite_sessions import SqliteSessionStore
+from tramai_memory.sqlite import SqliteChatMemory, SqliteSessionStore
 
 __all__ = [
     "ConversationId",
     "InMemorySessionStore",
     "MessageWindowChatMemory",
+    "PostgresChatMemory",
+    "PostgresSessionStore",
     "RedisChatMemory",
     "RedisSessionStore",
     "SqliteChatMemory",

@@ -1,72 +1,87 @@
-"""Chat memory in a SQLite file."""
+"""Chat memory and sessions in a SQLite file. Text that is cleared leaves no copy on disk.
+
+They never DELETE: that moves other rows between pages, and leaves copies of them that secure_delete never
+finds. Rows that are only added at the end and emptied in place stay where they were written.
+"""
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
 
-from tramai.core.messages import Message
-from tramai_memory import turns
-from tramai_memory.sqlite_store import SqliteStore, digest
-from tramai_memory.window import Window, flat
+from tramai.core.errors import StoreError
+from tramai.storage.sqlite import Database
+from tramai_memory.sql import SqlChatMemory, SqlSessionStore, SqlStore
+from tramai_memory.window import Window
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
 
-_SCHEMA = (
+_ERASE_TIMEOUT = 30.0
+
+_TURNS = (
     "CREATE TABLE tramai_turns (position INTEGER PRIMARY KEY, conversation BLOB, turn TEXT)",
     "CREATE INDEX tramai_turns_in_order ON tramai_turns (conversation) WHERE conversation IS NOT NULL",
 )
-_ERASE = "UPDATE tramai_turns SET conversation = NULL, turn = NULL WHERE conversation = ?"
-_NEWEST_FIRST = (
-    "SELECT CAST(ifnull(turn, '') AS BLOB) FROM tramai_turns WHERE conversation = ? ORDER BY position DESC"
+_SESSIONS = (
+    "CREATE TABLE tramai_sessions"
+    " (position INTEGER PRIMARY KEY, session BLOB, key_digest BLOB, key BLOB, value BLOB)",
+    "CREATE INDEX tramai_sessions_by_key ON tramai_sessions (session, key_digest) WHERE session IS NOT NULL",
 )
 
 
-class SqliteChatMemory(SqliteStore):
+class _InFile(SqlStore):
+    def __init__(self, path: str | os.PathLike[str], format: str, schema: Sequence[str]) -> None:
+        self._database = Database(path, format=format, version=1, schema=schema)
+        self._place = str(self._database.path)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _reading(self) -> AbstractContextManager["Connection"]:
+        return self._database.read()
+
+    @contextmanager
+    def _writing(self, id: str) -> Iterator["Connection"]:
+        with self._database.write() as connection:
+            connection.execute("PRAGMA secure_delete = ON")  # for inserts too, as one splits the first page
+            yield connection
+
+    def _forget_erased(self, cleared: str) -> None:
+        if not self._database.empty_log(_ERASE_TIMEOUT):
+            raise StoreError(
+                f"The {cleared} is deleted, but a reader keeps its text in {self._place}-wal. "
+                f"End that reader's transaction, and clear the {cleared} again."
+            )
+
+
+class SqliteChatMemory(_InFile, SqlChatMemory):
     """Keeps every turn and loads a window. Threads and processes of one machine may share the file."""
+
+    _NEWEST_FIRST = (
+        "SELECT CAST(ifnull(turn, '') AS BLOB) FROM tramai_turns WHERE conversation = ?"
+        " ORDER BY position DESC LIMIT ?"
+    )
+    _ERASE = "UPDATE tramai_turns SET conversation = NULL, turn = NULL WHERE conversation = ?"
 
     def __init__(
         self, path: str | os.PathLike[str], *, max_messages: int = 20, max_tokens: int | None = None
     ) -> None:
         self._window = Window(max_messages, max_tokens)
-        super().__init__(path, "chat memory", _SCHEMA)
+        super().__init__(path, "chat memory", _TURNS)
 
-    def load(self, id: str) -> list[Message]:
-        """The newest turns that fit the window."""
-        with (
-            self._database.read() as connection,
-            closing(connection.execute(_NEWEST_FIRST, (digest(id),))) as rows,
-        ):
-            return flat(self._window.select(turns.decode(turn, self._place) for (turn,) in rows))
 
-    def history(self, id: str) -> list[Message]:
-        """The whole conversation, oldest first."""
-        with self._database.read() as connection:
-            rows = connection.execute(_NEWEST_FIRST, (digest(id),)).fetchall()
-        return flat(turns.decode(turn, self._place) for (turn,) in reversed(rows))
+class SqliteSessionStore(_InFile, SqlSessionStore):
+    """Keeps the sessions of flows. Threads and processes of one machine may share the file."""
 
-    def append(self, id: str, messages: Sequence[Message]) -> None:
-        """Store one turn, whole or not at all."""
-        if not messages:
-            return
-        turn = turns.encode(messages)
-        with self._write(id) as (connection, newest):
-            if newest is not None:
-                turns.decode(newest, self._place)
-            connection.execute("INSERT INTO tramai_turns VALUES (NULL, ?, ?)", (digest(id), turn))
+    _LOAD = (
+        "SELECT CAST(ifnull(key, '') AS BLOB), CAST(ifnull(value, '') AS BLOB) FROM tramai_sessions"
+        " WHERE session = ? ORDER BY position"
+    )
+    _ERASE = (
+        "UPDATE tramai_sessions SET session = NULL, key_digest = NULL, key = NULL, value = NULL"
+        " WHERE session = ?"
+    )
 
-    def clear(self, id: str) -> None:
-        """Delete the conversation, and overwrite its text in the file and in the file's log."""
-        with self._write(id) as (connection, newest):
-            if newest is not None:
-                turns.refuse_newer(newest, self._place)
-            connection.execute(_ERASE, (digest(id),))
-        self._erase_log("conversation")
-
-    @contextmanager
-    def _write(self, id: str) -> Iterator[tuple["Connection", bytes | None]]:
-        """The only writer, and the conversation's newest turn."""
-        with self._writing() as connection:
-            rows = connection.execute(f"{_NEWEST_FIRST} LIMIT 1", (digest(id),)).fetchall()
-            yield connection, rows[0][0] if rows else None
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        super().__init__(path, "session store", _SESSIONS)

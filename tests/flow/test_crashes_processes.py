@@ -10,27 +10,27 @@ import sys
 
 import pytest
 
-from tests.support.crashing import PLACES, gated_flow, steps_run
+from tests.support.crashing import PLACES, gated_flow, open_runs, open_sessions, steps_run
 from tests.support.flows import failure_of
 from tests.support.programs import ROOT
 from tests.support.random_flows import committed, random_flow, run_to_the_end
 from tramai.core.protocols.memory import scoped
-from tramai.flow import Cancelled, FlowRunner, RunBusyError, SqliteRunStore
-from tramai_memory import InMemorySessionStore, SqliteSessionStore
+from tramai.flow import Cancelled, FlowRunner, RunBusyError
+from tramai_memory import InMemorySessionStore
 
 
 @pytest.fixture
-def runner(tmp_path):
-    with SqliteRunStore(tmp_path / "runs.db") as store:
+def runner(place):
+    with open_runs(place) as store:
         yield FlowRunner(runs=store)
 
 
 @pytest.fixture
-def spawn(tmp_path):
+def spawn(tmp_path, place):
     processes = []
 
     def start(*arguments):
-        command = [sys.executable, "-W", "error", "-m", "tests.support.crashing", tmp_path, *arguments]
+        command = [sys.executable, "-W", "error", "-m", "tests.support.crashing", tmp_path, place, *arguments]
         processes.append(subprocess.Popen([*map(str, command)], cwd=ROOT, stdout=subprocess.PIPE))
         return processes[-1]
 
@@ -56,23 +56,25 @@ def outcome(process):
     return json.loads(process.communicate(timeout=60)[0] or "null")
 
 
-@pytest.mark.parametrize("seed", range(100, 106))
-async def test_a_run_killed_again_and_again_ends_like_an_unbroken_one(seed, spawn, runner, tmp_path):
+@pytest.mark.parametrize(
+    ("seed", "place"), [(n, "sqlite" if n < 106 else "postgres") for n in range(100, 108)], indirect=["place"]
+)
+async def test_a_run_killed_again_and_again_ends_like_an_unbroken_one(seed, place, spawn, runner, tmp_path):
     dice, ran, memory = random.Random(seed), [], InMemorySessionStore()
     expected = await run_to_the_end(FlowRunner(sessions=memory), random_flow(seed, ran.append))
     soon = max(len(set(ran)) // 3, 2)
-    kills = [(place, dice.randint(1, soon)) for place in dice.sample(PLACES[:4], 2)]
+    kills = [(where, dice.randint(1, soon)) for where in dice.sample(PLACES[:4], 2)]
     done, exits = set(), []
-    for place, count in [*kills, (PLACES[4 + seed % 2], 1), ("nowhere", 0)]:
+    for where, count in [*kills, (PLACES[4 + seed % 2], 1), ("nowhere", 0)]:
         before = len(steps_run(tmp_path))
-        result = outcome(process := spawn("random", seed, place, count))
+        result = outcome(process := spawn("random", seed, where, count))
         exits.append(process.returncode)
         assert not done & set(steps_run(tmp_path)[before:])
         if await runner.list_runs():
             done = committed((await runner.journal("r")).events)
     assert set(exits) == {-signal.SIGKILL, 0}
     assert result == [expected.output, expected.notes]
-    sessions = SqliteSessionStore(tmp_path / "runs.db")
+    sessions = open_sessions(place)
     assert sessions.load(scoped(None, "s")) == memory.load(scoped(None, "s"))
     sessions.close()
 
@@ -131,6 +133,7 @@ async def test_an_owner_that_was_frozen_past_its_lease_writes_nothing_more(at_ga
     assert steps_run(tmp_path).count("last#1") == 1
 
 
+@pytest.mark.parametrize("place", ["sqlite"], indirect=True)
 async def test_a_file_that_cannot_grow_stops_the_run_and_it_can_be_resumed(spawn, runner, tmp_path):
     (tmp_path / "go").touch()
     error, message = outcome(spawn("gated", 1, True, 300_000))

@@ -3,7 +3,7 @@ import uuid
 
 import pytest
 
-from tramai_memory import MessageWindowChatMemory, RedisChatMemory, SqliteChatMemory
+from tramai_memory import MessageWindowChatMemory, PostgresChatMemory, RedisChatMemory, SqliteChatMemory
 from tramai_memory.testing import ChatMemoryContract
 
 
@@ -19,6 +19,13 @@ class TestSqlite(ChatMemoryContract):
     @pytest.fixture
     def memory(self, tmp_path):
         with contextlib.closing(SqliteChatMemory(tmp_path / "chat.db", max_messages=8)) as memory:
+            yield memory
+
+
+class TestPostgres(ChatMemoryContract):
+    @pytest.fixture
+    def memory(self, postgres_url):
+        with PostgresChatMemory(postgres_url) as memory:
             yield memory
 
 

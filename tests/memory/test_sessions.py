@@ -13,14 +13,14 @@ from tests.support.programs import run
 from tramai import ConfigurationError, call_options
 from tramai.concurrency.threads import call_plugin
 from tramai.flow import START, Flow, FlowRunner, StageContext
-from tramai_memory import InMemorySessionStore, RedisSessionStore, SqliteSessionStore
+from tramai_memory import InMemorySessionStore, PostgresSessionStore, RedisSessionStore, SqliteSessionStore
 from tramai_memory.testing import _ODD_IDS, _ODD_TEXT
 
 NAMES = (*_ODD_IDS, "version", '"version"', "🙂", "\ud83d\ude42")
 CLIENTS = [f"{server} {kind}" for server in ("server", "sentinel", "cluster") for kind in ("plain", "async")]
 
 
-@pytest.fixture(params=["process", "sqlite", "url", *CLIENTS])
+@pytest.fixture(params=["process", "sqlite", "postgres", "url", *CLIENTS])
 async def store(request, tmp_path):
     """Its methods are called as a runner calls them."""
     where, _, kind = request.param.partition(" ")
@@ -29,6 +29,8 @@ async def store(request, tmp_path):
             store = InMemorySessionStore()
         elif where == "sqlite":
             store = stack.enter_context(contextlib.closing(SqliteSessionStore(tmp_path / "sessions.db")))
+        elif where == "postgres":
+            store = stack.enter_context(PostgresSessionStore(request.getfixturevalue("postgres_url")))
         else:
             server = request.getfixturevalue(f"redis_{where if kind else 'server'}")
             if kind == "plain":

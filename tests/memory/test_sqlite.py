@@ -85,7 +85,7 @@ def test_no_copy_of_cleared_text_stays_on_disk(memory, path, seed):
 
 
 def test_clear_says_so_when_a_reader_keeps_the_text(memory, sql, monkeypatch):
-    monkeypatch.setattr("tramai_memory.sqlite_store._ERASE_TIMEOUT", 0)
+    monkeypatch.setattr("tramai_memory.sqlite._ERASE_TIMEOUT", 0)
     memory.append("a", turn("a"))
     sql("BEGIN")
     sql("SELECT * FROM tramai_turns")

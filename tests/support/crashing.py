@@ -1,7 +1,7 @@
-"""A process that runs a flow on SQLite, for tests to kill, stall or starve of disk.
+"""A process that runs a flow on a shared store, for tests to kill, stall or starve of disk.
 
-python -m tests.support.crashing FOLDER random SEED PLACE COUNT    dies at the COUNT-th PLACE
-python -m tests.support.crashing FOLDER gated LEASE RERUN [BYTES]  waits in a stage for FOLDER/go
+python -m tests.support.crashing FOLDER STORE random SEED PLACE COUNT    dies at the COUNT-th PLACE
+python -m tests.support.crashing FOLDER STORE gated LEASE RERUN [BYTES]  waits in a stage for FOLDER/go
 """
 
 import asyncio
@@ -16,11 +16,19 @@ from pathlib import Path
 from tests.support.flows import chain
 from tests.support.random_flows import random_flow, run_to_the_end
 from tramai import TramaiError
-from tramai.flow import FlowRunner, SqliteRunStore, StageContext
+from tramai.flow import FlowRunner, PostgresRunStore, SqliteRunStore, StageContext
 from tramai.flow.stores import tables, writer
-from tramai_memory import SqliteSessionStore
+from tramai_memory import PostgresSessionStore, SqliteSessionStore
 
 PLACES = ("stage", "transaction", "commit", "event", "before save", "after save")
+
+
+def open_runs(store, **options):
+    return (PostgresRunStore if "://" in store else SqliteRunStore)(store, **options)
+
+
+def open_sessions(store):
+    return (PostgresSessionStore if "://" in store else SqliteSessionStore)(store)
 
 
 def note_step(folder, step):
@@ -50,7 +58,7 @@ def gated_flow(folder, **settings):
     return chain(first, gate, last, stage=settings)
 
 
-async def _random(folder, seed, place, count):
+async def _random(folder, store, seed, place, count):
     passes = itertools.count(1)
 
     def reach(here):
@@ -67,16 +75,16 @@ async def _random(folder, seed, place, count):
 
     tables.append = around(tables.append, None, "transaction")
     writer.Writer._commit = around(writer.Writer._commit, None, "commit")
-    sessions = SqliteSessionStore(folder / "runs.db")
+    sessions = open_sessions(store)
     sessions.save = around(sessions.save, "before save", "after save")
     flow = random_flow(int(seed), lambda step: (note_step(folder, step), reach("stage")))
-    runner = FlowRunner(runs=SqliteRunStore(folder / "runs.db", lease=0.3), sessions=sessions)
+    runner = FlowRunner(runs=open_runs(store, lease=0.3), sessions=sessions)
     result = await run_to_the_end(runner, flow, on_event=lambda event: reach("event"))
     return [result.output, result.notes]
 
 
-async def _gated(folder, lease, rerun, most_bytes=None):
-    runner = FlowRunner(runs=SqliteRunStore(folder / "runs.db", lease=float(lease)))
+async def _gated(folder, store, lease, rerun, most_bytes=None):
+    runner = FlowRunner(runs=open_runs(store, lease=float(lease)))
     if most_bytes:
         resource.setrlimit(resource.RLIMIT_FSIZE, (int(most_bytes), int(most_bytes)))
     try:
@@ -87,5 +95,7 @@ async def _gated(folder, lease, rerun, most_bytes=None):
 
 
 if __name__ == "__main__":
-    _, folder, mode, *arguments = sys.argv
-    print(json.dumps(asyncio.run({"random": _random, "gated": _gated}[mode](Path(folder), *arguments))))
+    _, folder, store, mode, *arguments = sys.argv
+    print(
+        json.dumps(asyncio.run({"random": _random, "gated": _gated}[mode](Path(folder), store, *arguments)))
+    )

@@ -18,6 +18,7 @@ from tramai.flow.results import (
     RunResult,
 )
 from tramai.flow.runner import FlowRunner
+from tramai.flow.stores.postgres import PostgresRunStore
 from tramai.flow.stores.sqlite import SqliteRunStore
 
 __all__ = [
@@ -33,6 +34,7 @@ __all__ = [
     "Journal",
     "PauseRequest",
     "Paused",
+    "PostgresRunStore",
     "Reject",
     "RunBusyError",
     "RunError",
