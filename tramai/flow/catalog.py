@@ -24,6 +24,9 @@ class Catalog:
         self._given: dict[str, Mapping[str, Any]] = {}  # what the current one's data could name
         self._services: WeakKeyDictionary[Graph, dict[type, Any]] = WeakKeyDictionary()
 
+    def __contains__(self, name: object) -> bool:
+        return name in self._named
+
     def register(self, flow: Flow[Any, Any]) -> None:
         graph = self.graph(flow)
         self.services(graph)

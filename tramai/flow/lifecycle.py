@@ -220,6 +220,7 @@ def result_of(graph: Graph, run_id: str, history: History) -> RunResult[Any]:
     data = history.ending.data
     common: dict[str, Any] = {
         "run_id": run_id,
+        "namespace": CURRENT.get().namespace,
         "usage": history.usage,
         "cost": history.cost,
         "notes": copied(history.notes),

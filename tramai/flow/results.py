@@ -62,6 +62,7 @@ class _Ending:
     usage: Usage = NO_USAGE
     cost: float | None = 0.0
     notes: list[Any] = field(default_factory=list)
+    namespace: str | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

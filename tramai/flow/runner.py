@@ -2,11 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any
 
 from tramai.concurrency.bounded_threads import call_store
-from tramai.core.checks import check_number
+from tramai.core.checks import check_number, suggest
 from tramai.core.errors import ConfigurationError
 from tramai.core.protocols.memory import scoped
 from tramai.engine.engine import TramaiEngine
@@ -23,14 +23,16 @@ from tramai.flow.flow import Flow, In, Out
 from tramai.flow.journal import Journal
 from tramai.flow.lifecycle import Resumption
 from tramai.flow.live import Listener, feeding
+from tramai.flow.operate import reading
+from tramai.flow.operate.recovery import OptionsOf, Recovery
 from tramai.flow.results import Failed, RunBusyError, RunError, RunResult
 from tramai.flow.schedule.history import History
-from tramai.flow.stores.base import Lease, RunKey, RunStore, RunSummary
+from tramai.flow.stores.base import STATUSES, Lease, RunKey, RunStore, RunSummary
 from tramai.flow.stores.in_process import InMemoryRunStore
 from tramai.service.options import CURRENT
 from tramai.storage.sessions import InMemorySessionStore, SessionStore
 
-_CANCEL_POLL = 0.02
+_BUSY_POLL = 0.02
 
 
 class FlowRunner:
@@ -98,9 +100,7 @@ class FlowRunner:
         """
         graph, key = self._catalog.graph(flow), lifecycle.run_key(lifecycle.new_run_id(run_id))
         level = lifecycle.checked_recording(recording or self._recording)
-        values, metadata = lifecycle.session_defaults(session), lifecycle.checked_metadata(metadata)
-        if session_id is not None:
-            lifecycle.checked_id("session_id", session_id)
+        open_run = self._opener(graph, key, session_id, session, level, metadata)
         self._catalog.services(graph)
         data = lifecycle.read_input(graph, key.run_id, input)
         if isinstance(data, Failed):
@@ -111,13 +111,51 @@ class FlowRunner:
                 graph = self._catalog.graph(flow, history.opening)
                 lifecycle.check_same_run(graph, key.run_id, history, data, session_id)
                 return await self._go_on(graph, key, lease, history, Resumption(retry=False), on_event)
-            if session_id is not None:
-                values |= await call_store(self._sessions.load, scoped(key.namespace, session_id))
-            opening = lifecycle.opening(
-                graph, data, values, session_id, level, time.time(), metadata=metadata
-            )
-            opening.data.update(await children.announce(self, key))
-            return await self._go_on(graph, key, lease, history, opening, on_event)
+            return await self._go_on(graph, key, lease, history, await open_run(data), on_event)
+
+    async def submit(
+        self,
+        flow: Flow[In, Any] | str,
+        input: In,
+        *,
+        run_id: str | None = None,
+        session_id: str | None = None,
+        session: Mapping[str, Any] | None = None,
+        recording: Recording | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> str:
+        """Store a run, and run nothing: `recover`, `resume` or `tramai work` does.
+
+        The arguments are those of `run`. The session is read now, and the flow's deadline counts from now.
+        Submitting a known `run_id` again, with the same input, changes nothing.
+
+        Returns:
+            The run's id.
+
+        Raises:
+            RunError: The input is not valid, or the id belongs to another input or flow.
+            ConfigurationError: The recording level is "off", which stores nothing.
+        """
+        graph, key = self._catalog.graph(flow), lifecycle.run_key(lifecycle.new_run_id(run_id))
+        if (level := lifecycle.checked_recording(recording or self._recording)) == "off":
+            raise ConfigurationError('A submitted run must be stored, so recording cannot be "off".')
+        open_run = self._opener(graph, key, session_id, session, level, metadata)
+        if isinstance(data := lifecycle.read_input(graph, key.run_id, input), Failed):
+            raise RunError(data.failure.message)
+        while (records := await self._runs._read_if_any(key)) is None:
+            try:
+                async with self._runs._owning(key, create=True) as lease:
+                    if not lease.events:
+                        lease.add(await open_run(data))
+                        await lease.commit()
+                        return key.run_id
+            except RunBusyError:  # another process is creating it
+                await asyncio.sleep(_BUSY_POLL)
+        history = History(records.events)
+        lifecycle.check_same_run(
+            self._catalog.graph(flow, history.opening), key.run_id, history, data, session_id
+        )
+        return key.run_id
 
     async def resume(
         self,
@@ -154,6 +192,71 @@ class FlowRunner:
         asked = Resumption(answers=answers, outputs=outputs, force=force, migrate=migrate)
         return await self._resume(flow, lifecycle.run_key(run_id), asked, on_event)
 
+    async def answer(self, flow: Flow[Any, Any] | str, run_id: str, request_id: str, value: Any) -> None:
+        """Store one answer, and run nothing. This works while the run is busy, or others answer it.
+
+        The run's owner takes it up within about a second. With no owner, the next `run`, `resume` or
+        `recover` does.
+
+        Args:
+            flow: The run's flow, one that it could migrate to, or the name of a registered one.
+            run_id: The run.
+            request_id: The `id` of an open `PauseRequest`.
+            value: Of the pause's output type, or a bool for an approval.
+
+        Raises:
+            RunError: There is no such run or open request, or the answer is invalid, repeated or late.
+        """
+        await reading.answer(self._runs, self._catalog, flow, lifecycle.run_key(run_id), request_id, value)
+
+    async def recover(
+        self, options: OptionsOf | None = None, *, migrate: bool = False
+    ) -> list[RunResult[Any]]:
+        """Resume each run of the registered flows that is due, answered, submitted or interrupted.
+
+        They run side by side, each in its own namespace and with none of the caller's `call_options`. It
+        never forces, and never tries a failed run again. A busy run is passed over. So, with a warning in
+        the log, is one that is damaged or whose flow has changed.
+
+        Args:
+            options: A plain or async function of a run's summary, which gives a dictionary of call options
+                for it, as in `lambda run: {"allowance": allowances[run.namespace]}`.
+            migrate: Move runs to the registered flow where they fit, but never back to one they have left.
+
+        Returns:
+            The results of the runs that it resumed, each with its `namespace`.
+        """
+        return await self._recovery(options, migrate).once()
+
+    async def get(self, flow: Flow[Any, Out] | str, run_id: str) -> RunResult[Out] | None:
+        """A run's result as it stands, or `None` while it is running or interrupted. This changes nothing.
+
+        A `Paused` leaves out the requests that have a stored answer.
+
+        Args:
+            flow: The run's flow, one that it could migrate to, or the name of a registered one.
+            run_id: The run.
+
+        Raises:
+            RunError: There is no such run, or it could not go on under `flow`.
+        """
+        return await reading.result(self._runs, self._catalog, flow, lifecycle.run_key(run_id))
+
+    def watch(self, run_id: str, after: int = 0) -> AsyncIterator[Event]:
+        """The journal's events as they come, whichever process runs it.
+
+        It ends when it has given them all and the run is not running.
+
+        Args:
+            run_id: The run.
+            after: Give only events with a higher `sequence`, as when a client reconnects.
+
+        Raises:
+            RunError: There is no such run, or it is deleted meanwhile.
+        """
+        check_number("after", after, whole=True, zero=True)
+        return reading.watch(self._runs, lifecycle.run_key(run_id), after)
+
     async def cancel(self, run_id: str, *, reason: str = "") -> None:
         """Stop a run for good, wherever it is running, and wait until it has. A completed run stays so.
 
@@ -176,7 +279,7 @@ class FlowRunner:
                     await children.cancel(run_id, history.children, reason, self)
                 return
             except RunBusyError:
-                await asyncio.sleep(_CANCEL_POLL)
+                await asyncio.sleep(_BUSY_POLL)
 
     async def compatibility(self, flow: Flow[Any, Any] | str) -> list[Compatibility]:
         """What deploying `flow` would mean for the open runs of its name. This changes nothing.
@@ -194,10 +297,45 @@ class FlowRunner:
     async def journal(self, run_id: str) -> Journal:
         return Journal(run_id, await self._runs._events(lifecycle.run_key(run_id)))
 
-    async def list_runs(self, *, limit: int = 100) -> list[RunSummary]:
-        """The newest runs first."""
+    async def list_runs(
+        self,
+        *,
+        limit: int = 100,
+        status: str | None = None,
+        flow: Flow[Any, Any] | str | None = None,
+        before: str | None = None,
+    ) -> list[RunSummary]:
+        """The current namespace's runs, the newest first.
+
+        Args:
+            limit: How many at most.
+            status: Only those that are "running", "paused", "completed", "failed" or "cancelled".
+            flow: Only those of this flow, or of the flow with this name.
+            before: The last `run_id` of a page, to get the next page.
+
+        Raises:
+            RunError: There is no run `before`.
+        """
         check_number("limit", limit, whole=True)
-        return await self._runs._list(CURRENT.get().namespace, limit)
+        if status is not None and status not in STATUSES:
+            raise ConfigurationError(f"status cannot be {status!r}. {suggest(str(status), STATUSES)}")
+        name = flow if isinstance(flow, str | None) else self._catalog.graph(flow).name
+        last = None if before is None else lifecycle.checked_id("before", before)
+        return await self._runs._list(
+            CURRENT.get().namespace, limit, [status] if status else STATUSES, name, last
+        )
+
+    async def prune(self, *, older_than: float) -> int:
+        """Delete the current namespace's old completed and cancelled runs. Their ids are free again.
+
+        Args:
+            older_than: Seconds since a run ended.
+
+        Returns:
+            How many were deleted.
+        """
+        check_number("older_than", older_than, zero=True)
+        return await self._runs._prune(CURRENT.get().namespace, time.time() - older_than)
 
     async def delete(self, run_id: str) -> None:
         """Delete a run that is not running, with all that it recorded."""
@@ -209,6 +347,36 @@ class FlowRunner:
         """A function to list among an operation's tools, which runs `flow` on the model's input."""
         children.may_start(self)
         return flow_tool(self.run, flow, name or flow.name, description)
+
+    def _opener(
+        self,
+        graph: Graph,
+        key: RunKey,
+        session_id: str | None,
+        session: Mapping[str, Any] | None,
+        level: str,
+        metadata: Mapping[str, Any] | None,
+    ) -> Callable[[Any], Awaitable[Event]]:
+        """Checks the arguments now. The function makes the first event, if the run turns out to be new."""
+        defaults, metadata = lifecycle.session_defaults(session), lifecycle.checked_metadata(metadata)
+        if session_id is not None:
+            lifecycle.checked_id("session_id", session_id)
+
+        async def open_run(input: Any) -> Event:
+            values = defaults
+            if session_id is not None:
+                values |= await call_store(self._sessions.load, scoped(key.namespace, session_id))
+            opening = lifecycle.opening(
+                graph, input, values, session_id, level, time.time(), metadata=metadata
+            )
+            opening.data.update(await children.announce(self, key))
+            return opening
+
+        return open_run
+
+    def _recovery(self, options: OptionsOf | None, migrate: bool) -> Recovery:
+        asked = Resumption(migrate=migrate, retry=False, recovering=True)
+        return Recovery(self._runs, self._catalog, lambda flow, key: self._resume(flow, key, asked), options)
 
     async def _resume(
         self, flow: Flow[Any, Any] | str, key: RunKey, asked: Resumption, on_event: Listener | None = None

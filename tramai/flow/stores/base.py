@@ -75,6 +75,7 @@ class Lease(ABC):
         self.key, self.records = key, Records(key.run_id)
         self.cancel_reason: str | None = None
         self.error: Exception | None = None
+        self.has_taken_answers = False
         self._loop = asyncio.get_running_loop()
         # Done once the owner should stop, for one of the two above.
         self.interrupted: asyncio.Future[None] = self._loop.create_future()
@@ -144,8 +145,16 @@ class RunStore(ABC):
             if not create and not lease.events:
                 raise key.unknown()
             yield lease
+            # Even if it wrote nothing, as when an answer's request had become moot, the run is ready no more.
+            lease.has_taken_answers = if_ready
         finally:
             await lease.release()
+
+    async def _read_if_any(self, key: RunKey) -> Records | None:
+        try:
+            return await self._read(key)
+        except RunError:
+            return None
 
     async def _events(self, key: RunKey) -> list[Event]:
         return [own_copy(event) for event in (await self._read(key)).events]

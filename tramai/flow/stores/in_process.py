@@ -46,7 +46,7 @@ class _Run:
 
 
 class InMemoryRunStore(RunStore):
-    """Keeps every run that is paused or yet to finish, and the last `MAX_ENDED` others."""
+    """Keeps every run that is paused or only submitted, and the last `MAX_ENDED` others."""
 
     def __init__(self) -> None:
         self._runs: dict[RunKey, _Run] = {}
@@ -147,7 +147,7 @@ class InMemoryRunStore(RunStore):
             run.closed.clear()
             if run.summary is None:
                 del self._runs[key]
-            elif run.summary.status not in ("paused", "running"):
+            elif run.summary.status != "paused" and len(run.lines) > 1:
                 self._ended[key] = None
                 if len(self._ended) > MAX_ENDED:
                     oldest = next(iter(self._ended))
@@ -187,4 +187,6 @@ class _Lease(Lease):
 
     async def release(self) -> None:
         if self._run.owner is self:
+            if self.has_taken_answers:
+                self._run.taken = len(self.records.stored_answers)
             self._store._release(self.key, self._run)

@@ -120,7 +120,8 @@ class SqlLease(Lease):
         if self._ready:
             self.flush(db)
         if self._writer.held.pop(self._owner, None):
-            tables.release(db, self._run, self._owner, is_empty=not self._has_events)
+            taken = len(self.records.stored_answers) if self.has_taken_answers else None
+            tables.release(db, self._run, self._owner, taken, is_empty=not self._has_events)
 
     def _hand_over_soon(self) -> None:
         if not self._will_hand_over:

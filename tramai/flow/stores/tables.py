@@ -85,9 +85,12 @@ def renew(db: Transaction, run: int, owner: str, lease: float, checksum: int) ->
     return bool(db.execute(update, (db.now() + lease, checksum, run, owner)).rowcount == 1)
 
 
-def release(db: Transaction, run: int, owner: str, *, is_empty: bool) -> None:
-    update = "UPDATE tramai_runs SET owner = NULL, expires = NULL, cancel = NULL WHERE id = ? AND owner = ?"
-    if db.execute(update, (run, owner)).rowcount and is_empty:
+def release(db: Transaction, run: int, owner: str, taken: int | None, *, is_empty: bool) -> None:
+    update = (
+        "UPDATE tramai_runs SET owner = NULL, expires = NULL, cancel = NULL, taken = coalesce(?, taken) "
+        "WHERE id = ? AND owner = ?"
+    )
+    if db.execute(update, (taken, run, owner)).rowcount and is_empty:
         erase(db, run)
 
 

@@ -1,0 +1,1 @@
+"""Looking after runs from outside them: answering, reading, following and recovering."""
