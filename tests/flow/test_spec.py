@@ -140,7 +140,8 @@ async def test_paths_see_a_typed_output_as_data_and_no_attribute():
         {"from": "a", "to": "END", "when": {"path": "model_fields", "op": "exists"}},
         {"from": "a", "to": "END", "send": ["lines.-1", 7]},
     ]
-    assert (await run(spec, None, stages={"order": order}))[0].output == [5, 7]
+    with pytest.warns(UserWarning, match="allow nothing at the path"):
+        assert (await run(spec, None, stages={"order": order}))[0].output == [5, 7]
 
 
 async def test_a_given_stage_keeps_its_own_settings():

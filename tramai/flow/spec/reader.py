@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Generic, TypeVar, get_args
 
 from tramai.core.errors import ConfigurationError
@@ -9,6 +10,7 @@ from tramai.flow.define.build import _build
 from tramai.flow.define.declaration import Declaration, SubFlow
 from tramai.flow.define.nodes import Pause, Scope, Skill, Stage, StageSettings, unwrapped
 from tramai.flow.spec.document import FORMAT, read_document
+from tramai.flow.spec.doubts import ruled_out
 from tramai.flow.spec.mistakes import ANYTHING, LIST, OBJECT, TEXT, Mistakes, Rule, whole, within
 from tramai.flow.spec.prompts import PROMPT_RULES, prompt_function
 from tramai.flow.spec.routes import read_route
@@ -95,6 +97,9 @@ class _DefinitionReader(Generic[AnyFlow]):
                 flow._routes.append(route)
         if "stages" in fields and "routes" in fields:
             self._check_graph(flow, stages, place)
+        if len(found.lines) == before and (graph := flow._built) is not None:
+            flow._doubts = list(ruled_out(data, graph, place))
+            flow._built = replace(graph, doubts=(*flow._doubts, *graph.doubts))
         return flow if len(found.lines) == before else None
 
     def _stage(

@@ -28,6 +28,9 @@ class Template:
             end = mark.end()
         self._parts.append(source[end:])
 
+    def paths(self) -> list[Path]:
+        return [part for part in self._parts if isinstance(part, Path)]
+
     def render(self, sources: Sources) -> tuple[str, bool]:
         """The text, and whether any of the stage's input is in it."""
         texts, size, has_input = [], 0, False

@@ -3,9 +3,10 @@
 import dataclasses
 from collections.abc import Mapping
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, get_args
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import PydanticUserError, TypeAdapter, ValidationError, WithJsonSchema
+from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import from_json, to_json, to_jsonable_python
 
 from tramai.core.attachments import Document, Image
@@ -27,6 +28,16 @@ class Codec:
     @cached_property
     def signature(self) -> Json:
         return signature(self.type, self._names)
+
+    @cached_property
+    def stored_schema(self) -> Json:
+        """Of what `dump` gives. Unlike `schema`, it has no aliases, and a model has only its own fields."""
+        if any(isinstance(each, WithJsonSchema) for each in get_args(self.type)):  # it came as data
+            return self.schema
+        try:
+            return self._adapter.json_schema(by_alias=False, mode="serialization", schema_generator=_Closed)
+        except (PydanticUserError, KeyError):
+            return True
 
     def load(self, data: Json) -> Any:
         """A new object each time, so that no stage can change what another sees."""
@@ -61,6 +72,23 @@ class Codec:
         except ValidationError as error:
             raise _worded(error) from None
         return remade(value, data) if has_marks(data) else value
+
+
+class _Closed(GenerateJsonSchema):
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def model_schema(self, schema: Any) -> dict[str, Json]:
+        return _closed(super().model_schema(schema))
+
+    def dataclass_schema(self, schema: Any) -> dict[str, Json]:
+        return _closed(super().dataclass_schema(schema))
+
+    def typed_dict_schema(self, schema: Any) -> dict[str, Json]:
+        return _closed(super().typed_dict_schema(schema))
+
+
+def _closed(schema: dict[str, Json]) -> dict[str, Json]:
+    return {"additionalProperties": False} | schema if "properties" in schema else schema
 
 
 def _worded(error: ValidationError) -> ValueError:
