@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import asdict
 from datetime import timedelta
+from functools import cache
 
 from pydantic_core import from_json, to_json
 from temporalio import workflow
@@ -13,6 +14,7 @@ from tramai.flow.schedule.routing import Record, StepFailed
 from tramai.flow.temporal import wire
 from tramai.flow.temporal.outbox import PIECE, Outbox
 
+_ATTEMPTS = 5
 _MAX_IN_ONE_TASK = 800_000  # with what the outbox starts, a workflow task must fit a message of 4 MB
 
 
@@ -38,23 +40,28 @@ class Decisions:
     async def _serve(self) -> None:
         while batch := {id: each for id, each in self._asked.items() if not each[1].cancelled()}:
             self._asked = {}
-            decisions = None
-            while decisions is None:  # a worker died before it had recorded them
-                is_replay = workflow.unsafe.is_replaying()
-                text = b"" if is_replay else to_json({id: _outcome(work) for id, (work, _) in batch.items()})
-                decisions = await self._recorded(text)
+            decisions = await self._settled({id: work for id, (work, _) in batch.items()})
             self._outbox.known.update(name for name, _ in wire.decided_values(decisions))
             for id, (_, future) in batch.items():
                 if not future.cancelled():
                     future.set_result(decisions[id])
         self._serving = None
 
-    async def _recorded(self, text: bytes) -> dict[str, Record] | None:
-        """What the history has in place of `text`, which a replay does not know."""
+    async def _settled(self, works: dict[str, Callable[[], Record]]) -> dict[str, Record]:
+        text = cache(lambda: to_json({id: _outcome(work) for id, work in works.items()}))
+        for _ in range(_ATTEMPTS):
+            if (decisions := await self._recorded(text)) is not None:
+                return decisions
+        message = "The route's values are large, and differed each time that a worker went on recording them."
+        return {id: {"failure": asdict(Failure("route_error", id, message, True))} for id in works}
+
+    async def _recorded(self, worked_out: Callable[[], bytes]) -> dict[str, Record] | None:
+        """What the history has, piece by piece. `None` if a worker took over halfway with other values."""
         got = bytearray()
         while True:
             await self._make_room()
-            part = text[len(got) : len(got) + PIECE]
+            text = b"" if workflow.unsafe.is_replaying() else worked_out()
+            part = text[len(got) : len(got) + PIECE] if text.startswith(got) else b""
             kind = wire.MORE if len(got) + PIECE < len(text) else wire.LAST if got else wire.WHOLE
             piece: bytes = await workflow.execute_local_activity(
                 wire.DECIDE,
