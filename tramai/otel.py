@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 __all__ = ["OpenTelemetryObserver"]
 
 # Where the conventions' word differs from tramai's.
-_PROVIDERS = {"azure": "azure.ai.openai", "gemini": "gcp.gemini"}
+_PROVIDERS = {"azure": "azure.ai.openai", "gemini": "gcp.gemini", "mistral": "mistral_ai", "xai": "x_ai"}
 _FINISH_REASONS = {"tool_calls": "tool_call", "refusal": "content_filter"}
 
 

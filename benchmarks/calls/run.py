@@ -19,7 +19,7 @@ ROOT = Path(__file__).parents[2]
 SLICE = 0.03  # seconds of one client's turn
 
 # A child gets no other variable: no key, proxy or tracing set-up of the user's, and nothing to download.
-_QUIET = {
+QUIET = {
     "BAML_LOG": "off",
     "DO_NOT_TRACK": "1",
     "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
@@ -91,7 +91,7 @@ def _interleave(clients, name, rounds, sample):
 @contextlib.contextmanager
 def _child(folder, module, *arguments):
     path = [Path(folder, "released"), ROOT] if "released" in arguments else [ROOT]
-    environment = {**_QUIET, "HOME": folder, "PYTHONPATH": os.pathsep.join(map(str, path))}
+    environment = {**QUIET, "HOME": folder, "PYTHONPATH": os.pathsep.join(map(str, path))}
     command = [sys.executable, "-m", f"benchmarks.calls.{module}", *arguments]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, cwd=folder, env=environment
@@ -123,4 +123,4 @@ def _export_release(folder):
 def _generate_baml(folder):
     shutil.copytree(Path(__file__).parent / "clients" / "baml_src", Path(folder, "baml_src"))
     command = [Path(sys.executable).with_name("baml-cli"), "generate", "--no-version-check"]
-    subprocess.run(command, cwd=folder, env={**_QUIET, "HOME": folder}, check=True)
+    subprocess.run(command, cwd=folder, env={**QUIET, "HOME": folder}, check=True)

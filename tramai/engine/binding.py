@@ -12,6 +12,7 @@ from tramai.engine.examples import example_messages
 from tramai.engine.output import Output
 from tramai.engine.routes.route import Route
 from tramai.engine.runtime import Runtime
+from tramai.service.api_keys import ApiKeys
 from tramai.service.definition import Operation
 from tramai.service.generics import filled
 from tramai.service.options import Options
@@ -34,6 +35,7 @@ class Binding:
     tools: tuple[Tool | str, ...]
     timeout_counts: bool = True  # against the breaker
     escalation: tuple[Route, ...] = ()
+    needs_keys: bool = False  # some of its routes serve only the calls that bring a key
     examples: tuple[Message, ...] = ()
     # The output and the examples for each type that a call has chosen.
     chosen: dict[Hashable, tuple[Output, tuple[Message, ...]]] = field(default_factory=dict)
@@ -61,7 +63,17 @@ def bind(runtime: Runtime, operation: Operation, problems: list[str]) -> Binding
         problems.append(str(error))
         return None
     examples = example_messages(operation, output, operation.examples, problems)
-    return Binding(operation, output, settings, routes, tools, escalation=escalation, examples=examples)
+    needs_keys = any(route.host.lacks_own_key for route in routes + escalation)
+    return Binding(
+        operation,
+        output,
+        settings,
+        routes,
+        tools,
+        escalation=escalation,
+        needs_keys=needs_keys,
+        examples=examples,
+    )
 
 
 def with_chosen_types(runtime: Runtime, binding: Binding, arguments: Mapping[str, Any]) -> Binding:
@@ -107,11 +119,18 @@ def private_problems(operation: Operation, tools: Iterable[Tool]) -> list[str]:
 
 def with_overrides(runtime: Runtime, binding: Binding, options: Options) -> Binding:
     overrides = {name: value for name, value in options.values.items() if name in SETTING_CHECKS}
-    if not overrides:
+    if not overrides and options.api_keys is None and not binding.needs_keys:
         return binding
     problems: list[str] = []
     settings = replace(binding.settings, **overlaid({"extra_body": binding.settings.extra_body}, overrides))
-    routes, escalation = _routes(runtime, binding.operation, settings, problems)
+    routes, escalation = _routes(runtime, binding.operation, settings, problems, options.api_keys)
+    routes, escalation = _with_a_key(routes), _with_a_key(escalation)
+    if not routes and not problems:
+        names = ", ".join(map(repr, runtime.router.provider_names(settings)))
+        problems.append(
+            f"No route is left that it has a key for. Give the option api_keys a key for one of {names}, "
+            "or True to allow a provider's own, if it has one."
+        )
     tools = binding.tools
     if "tools" in overrides:
         tools = runtime.toolbox.check(settings.tools, binding.operation.local_names, problems)
@@ -123,6 +142,10 @@ def with_overrides(runtime: Runtime, binding: Binding, options: Options) -> Bind
     )
 
 
+def _with_a_key(routes: tuple[Route, ...]) -> tuple[Route, ...]:
+    return tuple(route for route in routes if not route.host.lacks_own_key)
+
+
 def _timeout_counts(declared: Binding, settings: Settings) -> bool:
     """A caller who is in more of a hurry than the operation says nothing about the route's health."""
     if "timeout" not in declared.operation.declared:
@@ -131,12 +154,16 @@ def _timeout_counts(declared: Binding, settings: Settings) -> bool:
 
 
 def _routes(
-    runtime: Runtime, operation: Operation, settings: Settings, problems: list[str]
+    runtime: Runtime,
+    operation: Operation,
+    settings: Settings,
+    problems: list[str],
+    keys: ApiKeys | None = None,
 ) -> tuple[tuple[Route, ...], tuple[Route, ...]]:
     """Those to ask first, and those to escalate to."""
-    routes = runtime.router.resolve(settings, problems)
+    routes = runtime.router.resolve(settings, problems, keys)
     better = settings.escalate_to
-    escalation = () if better is None else runtime.router.resolve(Settings(model=better), problems)
+    escalation = () if better is None else runtime.router.resolve(Settings(model=better), problems, keys)
     for route in routes + escalation:
         if operation.returns.stream and not hasattr(route.host.provider, "stream"):
             problems.append(

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from tramai.core.checks import Check, expect, mistakes, sift
+from tramai.engine.config.overrides import operations_problem, settings_problem
 from tramai.engine.routes.registry import ProviderRegistry, is_provider
 from tramai.resilience.breaker import CircuitBreaker
 from tramai.resilience.budget import TokenBudget
@@ -41,6 +42,9 @@ _CHECKS = {
     "tools": expect("a list of functions and McpTools", lambda value: isinstance(value, list | tuple)),
     "approve": expect("a function of context and call", lambda value: value is None or callable(value)),
     "structured_output": _having("schema", "parse"),
+    "defaults": settings_problem,
+    "operations": operations_problem,
+    "require_namespace": expect("True or False", lambda value: isinstance(value, bool)),
     "prices": expect(
         "a dictionary of Price by route or model",
         lambda value: (

@@ -10,6 +10,7 @@ from tramai.engine.proxy import _Method
 from tramai.engine.runtime import Runtime
 from tramai.engine.turn.saving.paused import Owner, read_state, waiting_ids
 from tramai.service.definition import Operation
+from tramai.service.options import Options
 
 R = TypeVar("R")
 
@@ -52,7 +53,7 @@ def resume(
     owner, turn = read_state(state)
     binding, options = target.configured(proxy)
     operation = binding.operation
-    problems = _owner_problems(owner, operation, options.namespace) or [
+    problems = _owner_problems(owner, operation, options) or [
         *_answer_problems(answers, waiting_ids(turn)),
         *_argument_problems(arguments, owner, runtime, binding),
     ]
@@ -70,11 +71,13 @@ def resume(
     return cast(R, target.start(call))
 
 
-def _owner_problems(owner: Owner, operation: Operation, namespace: str | None) -> list[str]:
+def _owner_problems(owner: Owner, operation: Operation, options: Options) -> list[str]:
     if (owner.service, owner.method) != (operation.service, operation.name):
         return [f"The state is of {owner.service}.{owner.method}. Resume it with that method."]
-    if owner.namespace != namespace:
+    if owner.namespace != options.namespace:
         return ["The state is of another namespace. Resume it with the `namespace` option that its call had."]
+    if owner.had_api_keys and options.api_keys is None:
+        return ["Its call had the option api_keys, and keys are never stored. Resume it with them again."]
     return []
 
 

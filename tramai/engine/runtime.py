@@ -12,6 +12,7 @@ from tramai.concurrency.tasks import BackgroundTasks
 from tramai.core.errors import ConfigurationError
 from tramai.core.plugins import Observer, StructuredOutput
 from tramai.core.protocols.memory import ChatMemory
+from tramai.engine.config.overrides import Overrides
 from tramai.engine.events import EventQueue
 from tramai.engine.hooks import observers as dispatch
 from tramai.engine.hooks.interceptors import Interceptors
@@ -39,6 +40,8 @@ class Runtime:
     toolbox: Toolbox
     approve: Callable[..., Any] | None
     structured_output: StructuredOutput | None
+    overrides: Overrides = field(default_factory=lambda: Overrides({}, {}))
+    require_namespace: bool = False
     clock: Callable[[], float]
     random: Callable[[], float] = random.random
     thread: LoopThread = field(default_factory=LoopThread)
@@ -54,6 +57,13 @@ class Runtime:
     def check_open(self) -> None:
         if self.closed:
             raise ConfigurationError("The engine is closed. Make calls inside its `with` block.")
+
+    def check_namespace(self, namespace: str | None) -> None:
+        if self.require_namespace and not namespace:
+            raise ConfigurationError(
+                "The engine has require_namespace=True, and no namespace is set. Use "
+                "call_options(namespace=...), or with_options in a thread that options do not reach."
+            )
 
     async def aclose(self) -> None:
         """End what goes on in the background, and then close the connections."""

@@ -1,22 +1,30 @@
 """Where a provider's requests go, and with which credentials: from arguments and the environment."""
 
 import base64
+import copy
 import hashlib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from typing import Literal
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from tramai.core.errors import ConfigurationError
 from tramai.core.loopback import is_loopback
 from tramai.providers.catalog import ANTHROPIC, AZURE, OLLAMA, OLLAMA_PORT, Vendor, vendor_at
-from tramai.providers.secrets import Secrets
+from tramai.providers.secrets import CREDENTIAL_HEADERS, Secrets
 
 _HEADER_VALUE = re.compile(r"[!-~]+")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_TEXT = re.compile(r"([!-~]([ -~]*[!-~])?)?")
 _FRAMING_HEADERS = ("content-length", "transfer-encoding")
 _SECRET_PARAMETER = re.compile(r"key|token|secret|sig|pass|auth|code|credential", re.IGNORECASE)
+
+# These say who pays, so none of the operator's goes with a tenant's key.
+_ACCOUNT_HEADERS = {
+    *CREDENTIAL_HEADERS,
+    *("x-goog-api-key", "x-goog-user-project", "openai-organization", "openai-project"),
+}
 
 
 class Address:
@@ -26,7 +34,7 @@ class Address:
         self,
         home: Vendor,
         base_url: str | None,
-        api_key: str | None,
+        api_key: str | Literal[False] | None,
         *,
         signed_in: bool,
         headers: Mapping[str, str] | None = None,
@@ -35,6 +43,7 @@ class Address:
         self.vendor = vendor = vendor_at(url, home)
         self.problem: str | None = None
         self.headers: dict[str, str] = {}
+        self.withheld: Collection[str] = ()  # the headers of a user's client that must not be sent
         self.extra_headers = _checked(headers)  # the user's, which are in `headers` too
         own = {name.lower(): value for name, value in self.extra_headers.items()}
         signed_in = signed_in or bool(own.keys() & {"authorization", "api-key", "x-api-key"})
@@ -55,15 +64,17 @@ class Address:
         if api_key is None and not signed_in:
             source = next((name for name in owner.key_variables if os.environ.get(name)), "")
             api_key = os.environ.get(source)
+        self._is_dated_azure = vendor is AZURE and "/deployments/" in path
         if api_key:
-            self._add_key(api_key, source, dated_azure=vendor is AZURE and "/deployments/" in path)
-        elif vendor.needs_key and not signed_in:
+            self._add_key(api_key, source)
+        elif vendor.needs_key and not signed_in and api_key is not False:
             self.problem = f"{vendor.name} needs an API key. Set {vendor.key_variables[0]}, or pass api_key=."
         for header, variable in owner.header_variables:
             if value := os.environ.get(variable):
                 self._add_header(header, value, variable)
 
         secrets = [str(api_key or ""), *(v for k, v in parse_qsl(url.query) if _SECRET_PARAMETER.search(k))]
+        self.url_signs_in = bool(url.username or url.password or secrets[1:])
         if url.username or url.password:
             user, password = unquote(url.username or ""), unquote(url.password or "")
             basic = base64.b64encode(f"{user}:{password}".encode()).decode()
@@ -82,8 +93,17 @@ class Address:
         """`path` may have a query of its own."""
         return self._base + path + (self._query.replace("?", "&", 1) if "?" in path else self._query)
 
-    def _add_key(self, key: str, source: str, *, dated_azure: bool) -> None:
-        if dated_azure and not source.endswith("_TOKEN"):
+    def with_key(self, key: str) -> "Address":
+        """The same address, with a tenant's key in place of the operator's account."""
+        own = copy.copy(self)
+        own.problem, own.secrets = None, self.secrets.with_headers({}, key)
+        own.headers = {name: value for name, value in self.headers.items() if name not in _ACCOUNT_HEADERS}
+        own._add_key(key, "A key in api_keys")
+        own.withheld = _ACCOUNT_HEADERS - own.headers.keys()
+        return own
+
+    def _add_key(self, key: str, source: str) -> None:
+        if self._is_dated_azure and not source.endswith("_TOKEN"):
             self._add_header("api-key", key, source)
             return
         self._add_header("authorization", key, source, "Bearer ")

@@ -2,11 +2,12 @@
 
 import asyncio
 import contextlib
+import copy
 import re
 from collections.abc import AsyncGenerator, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
 from tramai.concurrency.bounded_threads import off_the_loop
 from tramai.core.call_events import Reasoning
@@ -21,6 +22,7 @@ from tramai.providers.adapting.optional_fields import REMEDIES, Draft, Refusals,
 from tramai.providers.address import Address
 from tramai.providers.catalog import ANTHROPIC, AZURE, LLAMA_SERVER, Vendor
 from tramai.providers.failures import from_status
+from tramai.providers.http.rate_headers import report_headroom
 from tramai.providers.http.sdk import SdkTransport, client_package
 from tramai.providers.http.transport import MAX_BODY, MAX_ERROR_BODY, Incoming, Transport
 from tramai.providers.reading import StreamReading, read_body
@@ -34,6 +36,9 @@ from tramai.providers.wire.embeddings import (
     read_vectors,
 )
 from tramai.providers.wire.reasoning import claude_output_tokens
+
+if TYPE_CHECKING:
+    from tramai.providers.http.direct import DirectTransport
 
 _MAX_MESSAGE = 1000
 _DRAIN_SECONDS = 0.1
@@ -49,7 +54,7 @@ class HttpProvider:
         self,
         home: Vendor,
         *,
-        api_key: str | None = None,
+        api_key: str | Literal[False] | None = None,
         base_url: str | None = None,
         client: Any = None,
         headers: Mapping[str, str] | None = None,
@@ -82,10 +87,11 @@ class HttpProvider:
         self._may_move = (
             api is None and self._vendor.has_responses_too and "/deployments/" not in self._address.path
         )
-        self._refusals = Refusals((TO_RESPONSES, *REMEDIES) if self._may_move else REMEDIES)
+        self._refusals = self._new_refusals()
         is_chat = (api or self._vendor.api) == "chat"
         self._llama = LlamaServer() if self._vendor.may_be_llama_server and is_chat else None
         self._closes_think_only: set[str] = set()  # models whose last stream had a </think> and no <think>
+        self._lacks_own_key = api_key is False
         self.name = self._vendor.name
         self.endpoint = self._address.endpoint
         self.max_concurrency = max_concurrency
@@ -178,9 +184,10 @@ class HttpProvider:
         wire, incoming = self._embedding_format(), None
         assert wire is not None
         try:
-            self.check(request.model)
+            self._check_can_send(request)
             body = with_extra_body(wire.write(request, self._vendor), request)
             incoming = await self._transport.send(wire.path(request, False), wire.headers, body)
+            report_headroom(incoming.response.headers)
             try:
                 if incoming.status >= 300:
                     raise as_too_long(await self._refused(incoming))
@@ -208,6 +215,31 @@ class HttpProvider:
 
         return DirectTransport(self._address, self._client)
 
+    @property
+    def _takes_keys(self) -> bool:
+        """False if something that a tenant's key cannot replace would sign its requests in."""
+        has_auth = self._client is not None and (self._package != "httpx" or self._client.auth is not None)
+        return not has_auth and not self._address.url_signs_in
+
+    def _with_key(self, key: str) -> Self:
+        """This provider as a tenant's key reaches it. The two share their connections."""
+        transport = cast("DirectTransport", self._transport)
+        own = copy.copy(self)
+        own._address, own._lacks_own_key = self._address.with_key(key), False
+        own._transport = transport.at(own._address)
+        own._refusals = self._new_refusals()  # what one account may not ask for, another may
+        return own
+
+    def _new_refusals(self) -> Refusals:
+        return Refusals((TO_RESPONSES, *REMEDIES) if self._may_move else REMEDIES)
+
+    def _check_can_send(self, request: ModelRequest) -> None:
+        self.check(request.model)
+        if self._lacks_own_key:
+            raise ConfigurationError(
+                f"{self.name} has api_key=False. Use it through an engine, with api_keys."
+            )
+
     def _format(self, request: ModelRequest) -> Format:
         if self._may_move and needs_responses(request, self._vendor):
             return FORMATS["responses"]
@@ -215,7 +247,7 @@ class HttpProvider:
 
     async def _send(self, request: ModelRequest, *, stream: bool) -> tuple[Format, Incoming]:
         """A reply that the server has begun, and its format. Optional fields that it refuses are left out."""
-        self.check(request.model)
+        self._check_can_send(request)
         vendor, llama = self._vendor, self._llama
         if llama is not None:
             request = await llama.fitted(request, self._transport, self._address.path.removesuffix("/v1"))
@@ -225,6 +257,7 @@ class HttpProvider:
         while True:
             path = draft.wire.path(draft.request, stream)
             incoming = await self._transport.send(path, draft.wire.headers, body)
+            report_headroom(incoming.response.headers)
             if llama is not None:
                 llama.notice(incoming)
             if incoming.status < 300:

@@ -131,7 +131,7 @@ OPENAI_COMPATIBLE = Vendor(
     models_with_completion_tokens=r"gpt-[5-9]|o\d(-|$)",  # a gateway to OpenAI's reasoning models
     may_be_llama_server=True,
 )
-# It has no prefix, and keeps the name "openai", which is in cache keys and in the keys of `extra_body`.
+# Found by its URL, it keeps the name "openai", which is in cache keys and in the keys of `extra_body`.
 MISTRAL = replace(
     OPENAI_COMPATIBLE,
     hosts=("mistral.ai",),
@@ -161,6 +161,55 @@ ANTHROPIC_COMPATIBLE = replace(
 )
 
 HOSTED = (OPENAI, AZURE, GEMINI, DEEPSEEK, GROQ, OPENROUTER)
+
+# An `OpenAIProvider` at one of these URLs keeps its name and its keys, so none is found by its host.
+BY_PREFIX_ONLY = (
+    replace(
+        MISTRAL,
+        name="mistral",
+        url="https://api.mistral.ai/v1",
+        path="/v1",
+        key_variables=("MISTRAL_API_KEY",),
+        needs_key=True,
+        start_hint=OPENAI.start_hint,
+        call_ids=r"[A-Za-z0-9]{9}",
+    ),
+    Vendor(name="xai", url="https://api.x.ai/v1", path="/v1", key_variables=("XAI_API_KEY",)),
+    Vendor(
+        name="together", url="https://api.together.xyz/v1", path="/v1", key_variables=("TOGETHER_API_KEY",)
+    ),
+    Vendor(
+        name="fireworks",
+        url="https://api.fireworks.ai/inference/v1",
+        path="/inference/v1",
+        key_variables=("FIREWORKS_API_KEY",),
+    ),
+    Vendor(
+        name="cerebras", url="https://api.cerebras.ai/v1", path="/v1", key_variables=("CEREBRAS_API_KEY",)
+    ),
+    Vendor(
+        name="huggingface", url="https://router.huggingface.co/v1", path="/v1", key_variables=("HF_TOKEN",)
+    ),
+    Vendor(
+        name="lmstudio",
+        url="http://localhost:1234/v1",
+        url_variable="LM_STUDIO_API_BASE",
+        path="/v1",
+        key_variables=("LM_STUDIO_API_KEY",),
+        needs_key=False,
+        start_hint="Start LM Studio's server, or set LM_STUDIO_API_BASE to where it runs.",
+        schema=OPENAI_COMPATIBLE.schema,
+    ),
+    Vendor(
+        name="vllm",
+        url_variable="VLLM_BASE_URL",
+        path="/v1",
+        key_variables=("VLLM_API_KEY",),
+        needs_key=False,
+        start_hint="Start the server with `vllm serve`, or correct VLLM_BASE_URL.",
+        schema=OPENAI_COMPATIBLE.schema,
+    ),
+)
 
 
 def vendor_at(url: SplitResult, home: Vendor) -> Vendor:

@@ -14,13 +14,14 @@ class OpenAIProvider(HttpProvider):
 
     `api` is Responses at OpenAI itself and Chat Completions elsewhere, unless it is given. `client` is an
     `httpx.AsyncClient` or an async client of the `openai` package, and stays yours to close. `headers` go
-    with every request, and replace ours of the same name.
+    with every request, and replace ours of the same name. With `api_key=False` it has no key of its own,
+    and serves only calls that bring one in `api_keys`.
     """
 
     def __init__(
         self,
         *,
-        api_key: str | None = None,
+        api_key: str | Literal[False] | None = None,
         base_url: str | None = None,
         api: Literal["responses", "chat"] | None = None,
         client: object = None,
@@ -52,7 +53,7 @@ class _OneApiProvider(HttpProvider):
     def __init__(
         self,
         *,
-        api_key: str | None = None,
+        api_key: str | Literal[False] | None = None,
         base_url: str | None = None,
         client: object = None,
         headers: Mapping[str, str] | None = None,

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from tramai.core.masking import MASK, masked
 
-_CREDENTIAL_HEADERS = ("authorization", "api-key", "x-api-key", "x-amz-security-token")
+CREDENTIAL_HEADERS = ("authorization", "api-key", "x-api-key", "x-amz-security-token")
 # A shorter key is a placeholder such as "test" or "not-needed", which an honest reply may contain.
 _REALISTIC_LENGTH = 16
 # A reply keeps this much of a key, so that a stream need not hold back every word that ends in "s".
@@ -18,7 +18,7 @@ class Secrets:
 
     def with_headers(self, headers: Mapping[str, str], *more: str) -> "Secrets":
         """These and the credentials that a client of the user's put on a request."""
-        found = (headers.get(name, "").rpartition(" ")[2] for name in _CREDENTIAL_HEADERS)
+        found = (headers.get(name, "").rpartition(" ")[2] for name in CREDENTIAL_HEADERS)
         return Secrets([*self._values, *found, *more])
 
     def hide_in_error(self, text: str) -> str:

@@ -1,17 +1,26 @@
-"""The providers that a model name's prefix sets up, with no registry."""
+"""The providers that a model name's prefix, or a settings file's `kind`, sets up."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
 
 from tramai.core.errors import ConfigurationError
 from tramai.core.protocols.provider import Provider
 from tramai.providers.base import HttpProvider
-from tramai.providers.catalog import ANTHROPIC, HOSTED, OLLAMA
+from tramai.providers.catalog import BY_PREFIX_ONLY, HOSTED, OLLAMA
+from tramai.providers.hosted import AnthropicProvider
+from tramai.providers.local import LocalProvider
 
-_VENDORS = {vendor.name: vendor for vendor in (*HOSTED, ANTHROPIC, OLLAMA)}
-
-PREFIXES = tuple(_VENDORS)
+# Each takes the keywords of its provider's class.
+MAKERS: Mapping[str, Callable[..., Provider]] = {
+    **{vendor.name: partial(HttpProvider, vendor) for vendor in (*HOSTED, OLLAMA, *BY_PREFIX_ONLY)},
+    "anthropic": AnthropicProvider,
+    "local": LocalProvider,
+}
+PREFIXES = tuple(MAKERS)
 
 
 def from_environment(prefix: str) -> Provider:
     """The provider for `prefix`. A missing key is reported by its `check`, a bad address at once."""
-    if prefix not in _VENDORS:
+    if prefix not in MAKERS:
         raise ConfigurationError(f"There is no provider {prefix!r}. Use one of: {', '.join(PREFIXES)}.")
-    return HttpProvider(_VENDORS[prefix])
+    return MAKERS[prefix]()

@@ -17,6 +17,11 @@ _PRICED_VENDORS = {
     "deepseek": "deepseek",
     "groq": "groq",
     "openrouter": "openrouter",
+    "mistral": "mistral",
+    "xai": "x-ai",
+    "together": "together",
+    "fireworks": "fireworks",
+    "cerebras": "cerebras",
     "bedrock": "aws",
 }
 _BEDROCK_ID = re.compile(r"(^|[./])anthropic\.claude")

@@ -67,6 +67,11 @@ class RateLimiter:
         finally:
             backlog.add(-1, -tokens)
 
+    def is_in_use(self) -> bool:
+        """Whether the last minute had a request."""
+        with STATE_LOCK:
+            return bool(self._recent) and next(reversed(self._recent.values())).at + MINUTE > self._clock()
+
     def has_line(self) -> bool:
         return self._backlog.get().requests > 0
 

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar, Token
 from dataclasses import dataclass, field
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
 from tramai.core.checks import expect, sift
 from tramai.core.errors import ConfigurationError
 from tramai.core.plugins import Observer
 from tramai.core.protocols.allowance import BaseAllowance
+from tramai.service.api_keys import ApiKeys, api_keys_problem
 from tramai.service.settings import SETTING_CHECKS, SettingKeywords, optional_text, overlaid
 
 
@@ -21,6 +22,7 @@ class OptionKeywords(SettingKeywords, total=False):
     allowance: BaseAllowance | None
     metadata: Mapping[str, Any]
     observers: Sequence[Observer]
+    api_keys: Mapping[str, str | Literal[True]]
 
 
 def _is_observers(value: object) -> bool:
@@ -37,6 +39,7 @@ def _is_unbound(observer: Any) -> bool:
 
 check_observers = expect("a list of instances with on_call_started(context)", _is_observers)
 
+_INHERITED = ("namespace", "api_keys")
 _CHECKS = {
     **SETTING_CHECKS,
     "namespace": optional_text,
@@ -45,6 +48,7 @@ _CHECKS = {
     "allowance": expect("an Allowance", lambda value: value is None or isinstance(value, BaseAllowance)),
     "metadata": expect("a dictionary", lambda value: isinstance(value, Mapping)),
     "observers": check_observers,
+    "api_keys": api_keys_problem,
 }
 
 
@@ -63,6 +67,8 @@ class Options:
         values, problems = sift(keywords, _CHECKS)
         if problems:
             raise ConfigurationError(" ".join(problems))
+        if isinstance(values.get("api_keys"), Mapping):
+            values["api_keys"] = ApiKeys(values["api_keys"])
         allowance = values.pop("allowance", None)
         metadata = dict(values.pop("metadata", ()))
         observers = tuple(values.pop("observers", ()))
@@ -71,6 +77,10 @@ class Options:
     @property
     def namespace(self) -> str | None:
         return self.values.get("namespace")
+
+    @property
+    def api_keys(self) -> ApiKeys | None:
+        return self.values.get("api_keys")
 
     def under(self, inner: "Options") -> "Options":
         if inner is NO_OPTIONS:
@@ -87,7 +97,7 @@ class Options:
 
     def inherited(self, deadline_at: float | None) -> "Options":
         """What a call made inside a tool starts from."""
-        values = {} if self.namespace is None else {"namespace": self.namespace}
+        values = {name: self.values[name] for name in _INHERITED if self.values.get(name) is not None}
         return Options(values, self.allowances, self.metadata, self.observers, deadline_at)
 
 

@@ -14,6 +14,7 @@ from tramai.resilience.breaker import CircuitBreaker
 from tramai.resilience.hedge_budget import HedgeBudget
 from tramai.resilience.load import Headroom, Latency
 from tramai.resilience.prices import Price, Tariff
+from tramai.resilience.rate_limiter import RateLimiter
 from tramai.resilience.state import RouteState
 
 
@@ -39,12 +40,24 @@ class Host:
         self.key = f"{name} {place}"  # part of cache keys, and of the keys of shared state
         self.prepare = getattr(provider, "prepare", None)
         self.schema_mode = getattr(provider, "schema_mode", None)
-        limits = getattr(provider, "requests_per_minute", None), getattr(provider, "tokens_per_minute", None)
-        self.rate_limiter = (
-            policies.state._rate_limiter(self.key, *limits, policies.clock) if any(limits) else None
-        )
+        self.lacks_own_key: bool = getattr(provider, "_lacks_own_key", False) is True
+        self.rate_limiter = self._new_rate_limiter(policies)
         self._max_concurrency: int = getattr(provider, "max_concurrency", MAX_CONCURRENCY)
         self._slots: PerLoop[asyncio.Semaphore] = PerLoop()
+
+    def with_provider(self, provider: Any, digest: str, policies: Policies) -> "Host":
+        """This host under the tenant's key with that `digest`: the same slots, but its own rate limits."""
+        own = copy.copy(self)
+        own.provider, own.key, own.lacks_own_key = provider, f"{self.key} key:{digest}", False
+        own.rate_limiter = own._new_rate_limiter(policies)
+        return own
+
+    def _new_rate_limiter(self, policies: Policies) -> RateLimiter | None:
+        requests = getattr(self.provider, "requests_per_minute", None)
+        tokens = getattr(self.provider, "tokens_per_minute", None)
+        if not requests and not tokens:
+            return None
+        return policies.state._rate_limiter(self.key, requests, tokens, policies.clock)
 
     def slots(self) -> asyncio.Semaphore:
         return self._slots.get(lambda: asyncio.Semaphore(self._max_concurrency))
@@ -65,6 +78,12 @@ class Route:
         self.circuit, self.hold = self.health.circuit, self.health.hold
         self.tariff = Tariff(self.name, host.vendor, model, policies.prices)
         self.latency, self.headroom, self.hedges = Latency(), Headroom(), HedgeBudget()
+
+    def on_host(self, host: Host, policies: Policies) -> "Route":
+        """This route under a tenant's key. Its latency and its budget for hedges stay shared."""
+        own = Route(host, self.model, policies)
+        own.tariff, own.latency, own.hedges = self.tariff, self.latency, self.hedges
+        return own
 
     def in_pool(self, pool: Balancer, weight: float) -> "Route":
         """This route as a member. Its state stays shared with every other use of the route."""

@@ -1,5 +1,6 @@
 """Requests through httpx: a pool of our own for each event loop, or the user's client."""
 
+import copy
 import functools
 import os
 import ssl
@@ -39,6 +40,12 @@ class DirectTransport:
         self._client: httpx.AsyncClient | None = client
         self._pools: PerLoop[ConnectionPool] = PerLoop(ConnectionPool.aclose)
 
+    def at(self, address: Address) -> "DirectTransport":
+        """A transport with other credentials, over the same connections."""
+        other = copy.copy(self)
+        other._address, other._targets = address, {}
+        return other
+
     async def send(self, path: str, headers: Mapping[str, str], body: Mapping[str, Any]) -> Incoming:
         if (target := self._targets.get(path)) is None:
             url = httpx.URL(self._address.url(path))
@@ -60,6 +67,8 @@ class DirectTransport:
             request = self._client.build_request(
                 method, url, content=content, headers=headers, timeout=_TIMEOUT
             )
+            for name in self._address.withheld:
+                request.headers.pop(name, None)
             guard_request(self._address, self._client, request)
             response = await self._client.send(request, stream=True, follow_redirects=False)
             return Incoming(response, self._address.secrets.with_headers(response.request.headers), url)

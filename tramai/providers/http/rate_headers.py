@@ -2,8 +2,8 @@
 
 import re
 import time
-from collections.abc import Iterable
 from datetime import datetime
+from typing import Any
 
 from tramai.core.protocols.headroom import HEADROOM_LISTENER, LimitLeft
 
@@ -20,11 +20,11 @@ _DURATION = re.compile(r"(?:(\d+)h)?(?:(\d+)m)?(?:([\d.]+)(?:s|$))?(?:([\d.]+)ms
 _LONGEST_VALUE = 40
 
 
-def report_headroom(headers: Iterable[tuple[bytes, bytes]]) -> None:
-    """Pass on what a reply's raw `headers` say, if a pool is listening."""
+def report_headroom(headers: Any) -> None:
+    """Pass on what a reply's `httpx.Headers` say, if a pool is listening."""
     if (listener := HEADROOM_LISTENER.get()) is None:
         return
-    found = {name.lower(): value for name, value in headers if len(value) <= _LONGEST_VALUE}
+    found = {name.lower(): value for name, value in headers.raw if len(value) <= _LONGEST_VALUE}
     limits = [
         LimitLeft(int(found[remaining]), is_tokens, _seconds(found.get(reset, b"").decode("latin-1")))
         for remaining, reset, is_tokens in _LIMITS

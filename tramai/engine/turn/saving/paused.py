@@ -24,6 +24,7 @@ class Owner:
     namespace: str | None
     conversation_id: str | None
     defaulted: list[str] = field(default_factory=list)  # the parameters that it left at their defaults
+    had_api_keys: bool = False
 
 
 async def write_state(call: Call, turn: Turn) -> str:
@@ -39,6 +40,7 @@ async def write_state(call: Call, turn: Turn) -> str:
             for each in parameters
             if each.name in call.arguments and call.arguments[each.name] is each.default
         ],
+        had_api_keys=call.options.api_keys is not None,
     )
     state = {"format": _FORMAT, "version": VERSION, "call": _owners().dump_python(owner)}
     return json.dumps({**state, "turn": await written(call, turn)}, separators=(",", ":"))

@@ -1,0 +1,1 @@
+"""Pools and hedging, beside LiteLLM's Router."""
