@@ -27,6 +27,10 @@ class Catalog:
     def __contains__(self, name: object) -> bool:
         return name in self._named
 
+    def check_namespace(self, namespace: str | None) -> None:
+        if self._engine is not None:
+            self._engine._runtime.check_namespace(namespace)
+
     def register(self, flow: Flow[Any, Any]) -> None:
         graph = self.graph(flow)
         self.services(graph)

@@ -127,7 +127,18 @@ def opening(
         data["deadline"] = now + graph.deadline
     if metadata:
         data["metadata"] = dict(metadata)
+    if CURRENT.get().api_keys is not None:
+        data["had_api_keys"] = True
     return Event("run.started", now, data=data)
+
+
+def check_has_keys(run_id: str, history: History) -> None:
+    """Keys are never stored, and without them a tenant's run would go on at the operator's expense."""
+    if history.opening.data.get("had_api_keys") and not history.is_over and CURRENT.get().api_keys is None:
+        raise ConfigurationError(
+            f"The run {run_id!r} began with the option api_keys, and keys are never stored. Give them again, "
+            "with call_options or through the `options` of recover."
+        )
 
 
 def check_same_run(graph: Graph, run_id: str, history: History, input: Json, session_id: str | None) -> None:

@@ -358,6 +358,7 @@ class FlowRunner:
         metadata: Mapping[str, Any] | None,
     ) -> Callable[[Any], Awaitable[Event]]:
         """Checks the arguments now. The function makes the first event, if the run turns out to be new."""
+        self._catalog.check_namespace(key.namespace)
         defaults, metadata = lifecycle.session_defaults(session), lifecycle.checked_metadata(metadata)
         if session_id is not None:
             lifecycle.checked_id("session_id", session_id)
@@ -381,6 +382,7 @@ class FlowRunner:
     async def _resume(
         self, flow: Flow[Any, Any] | str, key: RunKey, asked: Resumption, on_event: Listener | None = None
     ) -> RunResult[Any]:
+        self._catalog.check_namespace(key.namespace)
         async with self._runs._owning(key, if_ready=asked.recovering) as lease:
             history = History(lease.events)
             graph = self._catalog.graph(flow, None if asked.migrate else history.opening)
@@ -398,6 +400,8 @@ class FlowRunner:
         on_event: Listener | None,
     ) -> RunResult[Any]:
         """`how` is the event that opens a new run, or what is asked of an old one."""
+        if isinstance(how, Resumption):
+            lifecycle.check_has_keys(key.run_id, history)
         execution = Execution(graph, key, lease, history, self._catalog, self._sessions)
         tracer = tracer_among(self._catalog.observers())
         with run_span(tracer, graph.name, key.run_id, history) as span:

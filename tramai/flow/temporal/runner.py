@@ -115,6 +115,7 @@ class TemporalRunner:
         The arguments, the result and the errors are those of `FlowRunner.resume`, without `migrate`.
         """
         graph, key = graph_of(flow), lifecycle.run_key(run_id)
+        _refuse_api_keys()
         answers, outputs = lifecycle.checked_answers(answers), lifecycle.checked_outputs(outputs)
         asked = lifecycle.Resumption(answers=answers, outputs=outputs, force=force)
         with _reaching_temporal():
@@ -238,6 +239,7 @@ class TemporalRunner:
         recording: Recording | None,
         metadata: Mapping[str, Any] | None,
     ) -> Event | Failed:
+        _refuse_api_keys()
         level, values = _checked(recording or self._recording), lifecycle.session_defaults(session)
         metadata = lifecycle.checked_metadata(metadata)
         if session_id is not None:
@@ -369,3 +371,11 @@ def _reaching_temporal() -> Iterator[None]:
         yield
     except RPCError as error:
         raise StoreError(f"A request to Temporal failed ({error.status.name}): {error.message}") from error
+
+
+def _refuse_api_keys() -> None:
+    if CURRENT.get().api_keys is not None:
+        raise ConfigurationError(
+            "api_keys cannot reach Temporal's workers, since keys are never stored. Leave the option out, "
+            "and let each stage look up its tenant's keys and give them to with_options."
+        )
