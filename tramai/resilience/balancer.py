@@ -60,11 +60,17 @@ def by_hash(members: Sequence[Member], conversation: str, now: float) -> Member:
 
 def _weights(members: Sequence[Weighted], now: float) -> list[float]:
     """Each member's weight, lowered by the square of its slowness."""
-    fastest = min([member.latency.typical for member in members]) + _NOISE
-    slowness = [(member.latency.at_least(now) + _NOISE) / fastest for member in members]
-    if max(slowness) <= _SLOW:
-        return [member.weight for member in members]
-    pairs = list(zip(members, slowness, strict=True))
+    fastest, slowest, weights = math.inf, 0.0, []
+    for member in members:  # every pooled call comes here, and `min` and `max` would take twice as long
+        latency = member.latency
+        if latency.typical < fastest:
+            fastest = latency.typical
+        if (seconds := latency.at_least(now)) > slowest:
+            slowest = seconds
+        weights.append(member.weight)
+    if slowest + _NOISE <= _SLOW * (fastest + _NOISE):
+        return weights
+    pairs = [(member, (member.latency.at_least(now) + _NOISE) / (fastest + _NOISE)) for member in members]
     least = _LEAST_SHARE * sum(member.weight for member, times in pairs if times <= _SLOW)
     return [
         member.weight if times <= _SLOW else min(member.weight, max(member.weight / times**2, least))

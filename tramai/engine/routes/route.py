@@ -44,12 +44,14 @@ class Host:
         self.rate_limiter = self._new_rate_limiter(policies)
         self._max_concurrency: int = getattr(provider, "max_concurrency", MAX_CONCURRENCY)
         self._slots: PerLoop[asyncio.Semaphore] = PerLoop()
+        self.shared: Host | None = None  # the operator's, if this one is a tenant's
+        self.has_been_full = False  # until then, a pool need not look at the slots
 
     def with_provider(self, provider: Any, digest: str, policies: Policies) -> "Host":
         """This host under the tenant's key with that `digest`: the same slots, but its own rate limits."""
         own = copy.copy(self)
         own.provider, own.key, own.lacks_own_key = provider, f"{self.key} key:{digest}", False
-        own.rate_limiter = own._new_rate_limiter(policies)
+        own.shared, own.rate_limiter = self, own._new_rate_limiter(policies)
         return own
 
     def _new_rate_limiter(self, policies: Policies) -> RateLimiter | None:

@@ -133,10 +133,13 @@ class Admission(Generic[Reply]):
     async def _take_slot(self) -> None:
         host = self._candidate.route.host
         self._candidate.limits.deadline.waits_for(_SLOT, host.name)
-        if (slots := host.slots()).locked():
+        slots = host.slots()
+        if self._candidate.hedges is not None and slots.locked():
             self._candidate.skip_if_hedge()
         await slots.acquire()
         self._slot = slots
+        if slots.locked():
+            (host.shared or host).has_been_full = True
 
     def _free_slot(self) -> None:
         if self._slot is not None:

@@ -39,10 +39,13 @@ class Members:
 
     def choose(self, among: Sequence[Route], now: float) -> Route:
         """One of those that can be asked soonest."""
-        limits, waits = self.limits, [self.wait(route, now) for route in among]
-        if any(waits):
-            least = min(waits)
-            among = [route for route, wait in zip(among, waits, strict=True) if wait == least]
+        limits = self.limits
+        for route in among:
+            if self.wait(route, now):
+                waits = [self.wait(route, now) for route in among]
+                least = min(waits)
+                among = [route for route, wait in zip(among, waits, strict=True) if wait == least]
+                break
         if limits.stay_with is not None:
             for route in among:
                 if route.name == limits.stay_with:
@@ -65,7 +68,9 @@ class Members:
             wait = max(wait, self.retry_at[route] - now, 2 * _BRIEFLY)
         if host.rate_limiter is not None:
             wait = max(wait, host.rate_limiter.expected_wait(self.tokens, is_next=False))
-        return wait or (_BRIEFLY if host.slots().locked() else 0.0)
+        return (
+            _BRIEFLY if not wait and (host.shared or host).has_been_full and host.slots().locked() else wait
+        )
 
 
 class Member(Candidate):
@@ -130,7 +135,9 @@ class Member(Candidate):
         HEADROOM_LISTENER.reset(self._listening)
         route, now, failure = self.route, self.limits.clock(), attempt.failure
         route.latency.ended(attempt.sent_at, now, answered=attempt.answered)
-        if usage is not None:  # the next request is taken to be as large as this one
+        if (
+            self._headers is not None and usage is not None
+        ):  # the next request is taken to be as large as this one
             self._learn(usage.total_tokens)
         headroom = route.headroom
         if failure is None:

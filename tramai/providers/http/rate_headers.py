@@ -17,18 +17,21 @@ _LIMITS = [
     for kind in kinds
 ]
 _DURATION = re.compile(r"(?:(\d+)h)?(?:(\d+)m)?(?:([\d.]+)(?:s|$))?(?:([\d.]+)ms)?")  # such as 2m59.56s
-_LONGEST_VALUE = 40
+_SHORTEST_NAME = min(len(reset) for _, reset, _ in _LIMITS)
+_AMOUNT = re.compile(rb"\d{1,18}")  # Azure writes -1 for "unknown"
 
 
 def report_headroom(headers: Any) -> None:
     """Pass on what a reply's `httpx.Headers` say, if a pool is listening."""
     if (listener := HEADROOM_LISTENER.get()) is None:
         return
-    found = {name.lower(): value for name, value in headers.raw if len(value) <= _LONGEST_VALUE}
+    found = {name.lower(): value for name, value in headers.raw if len(name) >= _SHORTEST_NAME}
+    if not found:
+        return
     limits = [
         LimitLeft(int(found[remaining]), is_tokens, _seconds(found.get(reset, b"").decode("latin-1")))
         for remaining, reset, is_tokens in _LIMITS
-        if found.get(remaining, b"").isdigit()  # Azure writes -1 for "unknown"
+        if remaining in found and _AMOUNT.fullmatch(found[remaining])
     ]
     if limits:
         listener(limits)
