@@ -7,8 +7,9 @@ from typing_extensions import TypeForm
 
 from tramai_structured.cache import reader_for
 from tramai_structured.errors import ParseError
+from tramai_structured.given.types import from_schema
 
-__all__ = ["ParseError", "parse", "schema"]
+__all__ = ["ParseError", "from_schema", "parse", "schema"]
 
 T = TypeVar("T")
 

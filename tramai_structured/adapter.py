@@ -10,7 +10,7 @@ from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import SchemaError
 
-from tramai_structured.shape import OTHER_NAMES, Schema
+from tramai_structured.shape import OTHER_NAMES, TAGS, Schema
 from tramai_structured.typed_dicts import admit_typed_dicts
 
 _GIVEN = "x-given-schema"
@@ -76,7 +76,18 @@ class _ShownSchema(GenerateJsonSchema):
 
 
 class _ReadingSchema(_ShownSchema):
-    """Adds what JSON Schema does not say: which values are decimals, and the other names of a field."""
+    """Adds what JSON Schema does not say: decimals, the tags of unions, and the other names of a field."""
+
+    def generate(self, schema: Any, mode: Any = "validation") -> Schema:
+        self._tags: list[str] = []
+        result = super().generate(schema, mode)
+        return result | {TAGS: self._tags} if self._tags else result
+
+    def tagged_union_schema(self, schema: Any) -> Schema:
+        result = super().tagged_union_schema(schema)
+        if "discriminator" in result:
+            self._tags.append(result["discriminator"]["propertyName"])
+        return result
 
     def decimal_schema(self, schema: Any) -> Schema:
         return {"type": "string", "format": "decimal"}

@@ -18,6 +18,12 @@ _INSIDE = "it is part of a larger value that is not valid JSON"
 _KEY = r"""(?:"[^"\n]{0,80}"|'[^'\n]{0,80}')\s*:"""
 _MEMBER_BEFORE = re.compile(rf"[,{{]\s*{_KEY}\s*\Z")
 _MEMBER_AFTER = re.compile(rf"""[\s\]}}]*+(?:,?\s*+{_KEY}|,\s*+(?:\w+:\s*+["'\[{{\d]|\.\.\.|…))""")
+# A further member whose own syntax is broken: `, "city" "Oslo"`, or one that is cut off in its key.
+_BROKEN_MEMBER_AFTER = re.compile(
+    r"""[\s\]}]*+,\s*+(["'])[^"'\n]{0,80}+(?:\1?\s*+\Z|\1\s*+(?:["'\[{=\d-]|(?i:true|false|null|none)\b))"""
+)
+# The start of anything else that could be one. It counts only if a brace later closes the object again.
+_POSSIBLE_MEMBER_AFTER = re.compile(r"""[\s\]}]*+(?:[,;"'“‘]|//|/\*|\w++["']?\s*+[:="'])""")
 _ITEM_AFTER = re.compile(r"""\s*+,\s*+(?:"[^"\n]{0,200}"|'[^'\n]{0,200}'|-?[\d.]++)\s*+[,\]]""")
 _SUBSCRIPT = re.compile(r"(?<!```json)(?<=[A-Za-z0-9_$)])")
 _LINE_END = re.compile(r"[ \t\r.`*]*+(?:\n|</|\Z)")
@@ -86,7 +92,7 @@ def _from_spans(text: str, scanner: Scanner) -> Iterator[Candidate]:
             value = {span.reader.waiting_key(): None, **value}
         elif span.reader.open and not value and isinstance(value, dict):
             value = None  # braces in prose or code, such as `{color: red}`
-        if fault is None and (span.nested or _continues(text, span)):
+        if fault is None and (span.nested or _continues(text, span, scanner)):
             fault = _INSIDE
         yield Candidate(value, fault, bool(value) and bool(_PLACEHOLDERS.fullmatch(source)))
 
@@ -119,12 +125,14 @@ def _is_punctuation(text: str, span: Span, source: str) -> bool:
     return bool(value) and not _LINE_START.search(span.lead)
 
 
-def _continues(text: str, span: Span) -> bool:
+def _continues(text: str, span: Span, scanner: Scanner) -> bool:
     """Whether the text around a whole value shows that it opened too late or closed too early."""
     return bool(
         _MEMBER_BEFORE.search(span.lead)
         or (span.in_brackets and _IN_A_SERIES.search(span.lead))
         or _MEMBER_AFTER.match(text, span.end)
+        or (isinstance(span.reader.value, dict) and _BROKEN_MEMBER_AFTER.match(text, span.end))
+        or (scanner.last_stray_brace > span.end and _POSSIBLE_MEMBER_AFTER.match(text, span.end))
         or (isinstance(span.reader.value, list) and _ITEM_AFTER.match(text, span.end))
     )
 

@@ -53,10 +53,10 @@ def _object(data: dict[str, Any], shape: Shape, null_defaults: bool, path: Path)
     result: dict[str, Any] = {}
     known = 0
     for key, value in data.items():
-        if key not in fields and fields and not shape.takes_any_key:
+        if key not in fields and fields and not shape.takes_any_key and not _stays(key, data, shape, path):
             name = shape.field_for(key)
             if name is None:
-                if value and fold(key) in ("error", "errors", "refusal"):
+                if value and not shape.arguments and fold(key) in ("error", "errors", "refusal"):
                     raise wrong_value((*path, key), "This is an error report, not an answer", value)
             elif name in result or name in data:
                 if data.get(name, result.get(name)) != value:
@@ -68,9 +68,31 @@ def _object(data: dict[str, Any], shape: Shape, null_defaults: bool, path: Path)
         if not (value is None and null_defaults and key in shape.null_means_default):
             result[key] = conform(value, shape.member(key), null_defaults, (*path, key))
     # Where no field is required, pydantic would turn any object at all into the defaults.
-    if data and not known and not shape.takes_any_key and any(not o.get("required") for o in shape.objects):
+    is_unknown = data and not known and not shape.takes_any_key and not _is_open(shape, path)
+    if is_unknown and any(not option.get("required") for option in shape.objects):
         raise wrong_value(path, f"Input should use the fields {', '.join(fields)}", list(data))
-    return result
+    return shape.default_tags | result if shape.tags else result
+
+
+def _is_open(shape: Shape, path: Path) -> bool:
+    """Whether a tool gets this object's unlisted keys."""
+    is_given = shape.arguments == "open" or (shape.arguments == "open below the root" and bool(path))
+    return is_given and not _forbids_others(shape)
+
+
+def _stays(key: str, data: dict[str, Any], shape: Shape, path: Path) -> bool:
+    """Whether an unlisted key of a tool's arguments is valid as it stands, and so is no misspelt field."""
+    if not shape.arguments or _forbids_others(shape):
+        return False
+    name = shape.field_for(key)
+    if name not in data and any(name in option.get("required", ()) for option in shape.objects):
+        return False
+    # A Python type would drop `userName`, so that is still read as `user_name`. But `_id` is not `id`.
+    return _is_open(shape, path) or key.startswith("_")
+
+
+def _forbids_others(shape: Shape) -> bool:
+    return all(option.get("additionalProperties") is False for option in shape.objects)
 
 
 def _number(value: int | float, shape: Shape, path: Path) -> Any:

@@ -69,7 +69,7 @@ class ExactCheck:
         return core.definition_reference_schema(name)
 
     def _object(self, shape: Shape, option: Schema) -> CoreSchema:
-        required = option.get("required", ())
+        required = [*option.get("required", ()), *shape.default_tags]
         fields = {
             name: core.typed_dict_field(self._shape(field), required=name in required)
             for name, field in shape.fields.items()

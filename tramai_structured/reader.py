@@ -13,8 +13,9 @@ from tramai_structured.errors import ParseError, invalid, too_deep, too_long
 from tramai_structured.exact import ExactCheck
 from tramai_structured.items import Items
 from tramai_structured.partials import Partials
-from tramai_structured.shape import Shape
+from tramai_structured.shape import ARGUMENTS, Arguments, Shape
 from tramai_structured.strict import StrictForm
+from tramai_structured.validators import Validator
 from tramai_structured.values import MAX_LENGTH, same, unfenced
 from tramai_structured.wrappers import Wrappers
 
@@ -31,13 +32,17 @@ class Reader:
 
     `namespace` resolves the forward references of types that were defined inside a function.
     Wherever a method takes a `form`, it is the strict form that the model was asked to follow.
+    `arguments` is set where the replies are a tool's arguments.
     """
 
-    def __init__(self, type: Any, namespace: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, type: Any, namespace: Mapping[str, Any] | None = None, *, arguments: Arguments | None = None
+    ) -> None:
         adapter, self.schema, reading_schema = adapt(type, namespace)
         self.core_schema = adapter.core_schema
-        self._validate_json = adapter.validator.validate_json
-        self._shape = Shape(reading_schema)
+        validator = Validator(adapter)
+        self._validate_json, self.has_async_validators = validator.validate_json, validator.is_async
+        self._shape = Shape(reading_schema | {ARGUMENTS: arguments} if arguments else reading_schema)
         self._wrappers = Wrappers(self._shape, self.schema)
         self._is_exact = ExactCheck(self._shape, self.schema).passes
 
@@ -118,7 +123,7 @@ class Reader:
         return errors[-1], bool(attempts)
 
     def _validate(self, data: Any, form: StrictForm | None, index: int = 0) -> _Answer:
-        null_defaults = form is not None and form.null_defaults
+        null_defaults = self._shape.arguments is not None or (form is not None and form.null_defaults)
         if index:
             data = [conform(data[0], self._shape.item(index), null_defaults, (index,))]
         else:

@@ -39,6 +39,7 @@ class Scanner:
         self.current: Span | None = None  # the value being read
         self.started: list[Span] = []  # with `record`, each value as it begins; the listener clears this
         self.reasoning: list[tuple[int, int]] = []
+        self.last_stray_brace = -1  # the place of the last `}` that closed nothing
         self.thinking: re.Pattern[str] | None = None  # finds the tag that ends the open reasoning
         self._record = record
         self._brackets: list[int] = []  # for each bracket open in prose, how many spans came before it
@@ -108,6 +109,8 @@ class Scanner:
         elif self._brackets:
             for span in self.spans[self._brackets.pop() :]:
                 span.nested = True
+        elif match[0] == "}":
+            self.last_stray_brace = self._offset + start
         return match.end(), False
 
     def _read_quickly(self, span: Span, text: str, at: int) -> int:

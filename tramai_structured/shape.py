@@ -3,13 +3,17 @@
 import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from tramai_structured.values import kind_of, same
 
 Schema = dict[str, Any]
 
 OTHER_NAMES = "x-other-names"  # on a property: further keys that pydantic knows the field by
+TAGS = "x-tags"  # on the root: the properties by which its unions are told apart
+ARGUMENTS = "x-arguments"  # on the root of a tool's arguments
+# A Python type drops the keys that it does not list. A schema given as data lets them through to the tool.
+Arguments = Literal["typed", "open", "open below the root"]
 TEMPORAL = frozenset({"date", "date-time", "time", "duration"})
 
 
@@ -64,6 +68,8 @@ class Shape:
 
     def __init__(self, root: Schema, nodes: Iterable[Any] | None = None, known: Any = None) -> None:
         self._root = root
+        self.arguments: Arguments | None = root.get(ARGUMENTS)
+        self.tags: list[str] = root.get(TAGS, [])
         self._known: dict[tuple[int, ...], Shape] = {} if known is None else known
         seen: set[int] = set()
         self.options = [
@@ -118,6 +124,18 @@ class Shape:
             for option in self.objects
             for name in option.get("properties", ())
             if name not in option.get("required", ()) and not self.fields[name].takes_null
+        }
+
+    @cached_property
+    def default_tags(self) -> dict[str, Any]:
+        """The tags of a union's member that have a default. Pydantic needs them all the same."""
+        members = self.objects[0].get("properties", {}) if len(self.objects) == 1 else {}
+        return {
+            name: members[name]["default"]
+            for name in self.tags
+            if isinstance(members.get(name), dict)
+            and "default" in members[name]
+            and self.fields[name].choices
         }
 
     @cached_property

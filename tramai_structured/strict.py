@@ -48,7 +48,13 @@ class StrictForm:
             return "[" + ", ".join([self._write(item, shape.item(n)) for n, item in enumerate(data)]) + "]"
         if not isinstance(data, dict):
             return getattr(data, "text", None) or json.dumps(data, ensure_ascii=False)
-        shape = shape.narrow(data)
+        shape, is_union = shape.narrow(data), len(shape.objects) > 1
+        if is_union and len(shape.objects) == 1:  # a tag cannot be left out, even for its default
+            data = data | {
+                key: field.choices[0]
+                for key, field in shape.fields.items()
+                if len(field.choices) == 1 and key in shape.null_means_default and data.get(key) is None
+            }
         members = [
             f"{json.dumps(key, ensure_ascii=False)}: {self._write(value, shape.member(key))}"
             for key, value in data.items()

@@ -45,6 +45,7 @@ class _Converter:
         self._vendor = vendor
         self._names: dict[str, str] = {}
         self._counts: Counter[str] = Counter()
+        self._required_tags: set[str | None] = set()
         self._alive: list[Any] = []  # shapes know their nodes by id
         self._measures: dict[str, tuple[int, int, int] | None] = {}
 
@@ -99,6 +100,7 @@ class _Converter:
             for name in members.keys() - required:
                 properties[name] = self._optional(members[name], properties[name])
             required = list(members)
+        required += [name for name in members if name in self._required_tags and name not in required]
         return {
             "type": "object",
             "properties": properties,
@@ -143,12 +145,17 @@ class _Converter:
         return described(result, left_out)
 
     def _check_union(self, node: Schema) -> None:
-        """With its nulls taken out, an object must still show which member of the union it is."""
-        if self._vendor == "openai":
-            members = [self.shape.at([option]) for option in self.shape.at([node]).objects]
-            for one, other in itertools.permutations(members, 2):
-                if one.null_means_default and not _stays_apart(one, other):
+        """With its defaults left out, an object must still show which member of the union it is."""
+        discriminator = node.get("discriminator")
+        tag = discriminator.get("propertyName") if isinstance(discriminator, dict) else None
+        if self._vendor != "openai" and tag is None:
+            return
+        members = [self.shape.at([option]) for option in self.shape.at([node]).objects]
+        for one, other in itertools.permutations(members, 2):
+            if one.null_means_default and not _stays_apart(one, other):
+                if self._vendor == "openai":
                     raise Unfit
+                self._required_tags.add(tag)
 
     def check(self, schema: Schema) -> None:
         depth, self._counts["optional"], self._counts["unions"] = self._measure(schema)

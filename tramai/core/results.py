@@ -3,10 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from types import EllipsisType
-from typing import Any, Generic, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, cast, get_args, get_origin, get_type_hints
 
 from tramai.core.messages import Citation, FinishReason, Message, ToolCall, neutral
 from tramai.core.usage import NO_USAGE, Usage
+
+if TYPE_CHECKING:
+    from pydantic import GetCoreSchemaHandler
+    from pydantic_core import CoreSchema
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -78,6 +82,29 @@ class CallReport:
 
     def __getstate__(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: "GetCoreSchemaHandler") -> "CoreSchema":
+        """As data, a report is its fields apart from `error`, which a `Result` never has."""
+        from pydantic_core import core_schema as core
+
+        members = {
+            name: core.typed_dict_field(
+                handler.generate_schema(get_args(hint)[0] if get_origin(hint) is _Deferred else hint),
+                required=False,
+            )
+            for name, hint in get_type_hints(cls).items()
+            if name not in ("_", "error")
+        }
+        data = core.typed_dict_schema(members)
+        made = core.no_info_after_validator_function(lambda values: cls(**values), data)
+        return core.json_or_python_schema(
+            made,
+            core.union_schema([core.is_instance_schema(cls), made]),
+            serialization=core.plain_serializer_function_ser_schema(
+                lambda report: {name: getattr(report, name) for name in members}, return_schema=data
+            ),
+        )
 
 
 def attach_turn(report: CallReport, messages: Sequence[Message], citations: Sequence[Citation]) -> None:

@@ -40,6 +40,7 @@ class Output:
     def __init__(self, operation: Operation, custom: StructuredOutput | None, type: Any) -> None:
         self.type = type
         self.quotes = False  # whether it has a Quoted
+        self.has_async_validators = False
         self.custom = custom
         self._formats: dict[SchemaMode | None, AnswerFormat] = {}
         self.schema: Mapping[str, Any] | None = None
@@ -52,6 +53,7 @@ class Output:
             with contextlib.suppress(*([TypeError] if custom and not operation.returns.stream else [])):
                 self.reader = Reader(type, operation.local_names or None)
                 self.quotes = has_quotes(self.reader.core_schema)
+                self.has_async_validators = self.reader.has_async_validators
             self.schema = self.reader.schema if custom is None else custom.schema(self.type)
         except TypeError as error:
             raise ConfigurationError(f"The return type cannot be used. {error}") from None

@@ -12,13 +12,14 @@ from tramai.concurrency.tasks import BackgroundTasks
 from tramai.core import logs
 from tramai.core.errors import StoreError
 from tramai.resilience.health import Tell
-from tramai.storage.redis import Argument, RedisStore, Server
+from tramai.storage.redis import Argument, CommandRefusedError, RedisStore, Server
 
 LEASE = 15.0  # seconds for which a dead process keeps a reservation or a probe
 LONGEST = 10**12  # seconds; Redis refuses a much longer expiry
 
 _PATIENCE = 1.0  # seconds of silence until Redis counts as down
 _TICK = 0.1
+_WARN_EVERY = 60.0  # seconds between warnings about refused commands
 _PAUSE = 0.5  # seconds from a failure to the next check
 
 # Starts every script. KEYS[1] is a hash with the format's version, and `now` is Redis's time in seconds.
@@ -44,7 +45,7 @@ class Scripts:
         self.server = server
         self._replies = 0
         self._outage: str | None = None
-        self._check_at = 0.0
+        self._check_at = self._warn_at = 0.0
 
     async def run(
         self, script: str, keys: Sequence[str], *arguments: Argument, patience: float = _PATIENCE
@@ -52,6 +53,12 @@ class Scripts:
         """The script's reply, or a `StoreError`, after which the script may still have run."""
         try:
             reply = await self._reply(spawn(self.server.script(script, keys, arguments)), keys, patience)
+        except CommandRefusedError as error:  # no outage: a Redis that is full or read-only still reads
+            self._replies, self._outage = self._replies + 1, None
+            if (now := time.monotonic()) >= self._warn_at:
+                self._warn_at = now + _WARN_EVERY
+                logs.log(logs.WARNING, "tramai.redis_failed", logger="tramai.redis", error=str(error))
+            raise
         except StoreError as error:
             self._check_at = time.monotonic() + _PAUSE
             if self._outage is None:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from tramai.core.checks import check_number
 from tramai.core.closing import Closing
+from tramai.core.errors import StoreError
 from tramai.storage.sqlite import Database
 
 _ROW_BYTES = 100  # what a row and its index entries take, apart from the key and the value
@@ -47,19 +48,26 @@ class SqliteResponseCache(Closing):
     ) -> None:
         check_number("max_bytes", max_bytes, whole=True)
         self._max_bytes, self._clock = max_bytes, clock
-        self._database = Database(
-            path, format="response cache", version=1, schema=_SCHEMA, synchronous="NORMAL", busy_timeout=5
+        # Look-ups have a connection of their own, so that they never queue behind a put that waits.
+        self._database, self._reader = (
+            Database(
+                path, format="response cache", version=1, schema=_SCHEMA, synchronous="NORMAL", busy_timeout=5
+            )
+            for _ in range(2)
         )
 
     def get(self, key: str) -> bytes | None:
-        with self._database.read() as db:
-            query = "SELECT value FROM tramai_cache WHERE key = ? AND expires > ?"
-            row: tuple[bytes] | None = db.execute(query, (key, self._clock())).fetchone()
-        if row is None:
-            return None
-        with self._database.write() as db:
-            db.execute(f"UPDATE tramai_cache SET used = {_NEXT_USE} WHERE key = ?", (key,))
-        return row[0]
+        row: tuple[bytes] | None = None
+        try:
+            with self._reader.read() as db:
+                query = "SELECT value FROM tramai_cache WHERE key = ? AND expires > ?"
+                if row := db.execute(query, (key, self._clock())).fetchone():
+                    # Inside a read, SQLite does not wait for another writer: it fails at once.
+                    db.execute(f"UPDATE tramai_cache SET used = {_NEXT_USE} WHERE key = ?", (key,))
+        except StoreError:
+            if row is None:  # else only the note of this use is lost, as on a full disk
+                raise
+        return None if row is None else row[0]
 
     def put(self, key: str, value: bytes, ttl: float | None) -> None:
         size = 2 * len(key) + len(value) + _ROW_BYTES  # the key is in its index too
@@ -79,3 +87,4 @@ class SqliteResponseCache(Closing):
 
     def close(self) -> None:
         self._database.close()
+        self._reader.close()

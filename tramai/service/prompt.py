@@ -6,7 +6,8 @@ from typing import Any
 from tramai.core.checks import suggest
 from tramai.core.errors import ConfigurationError
 from tramai.core.messages import Attachment, Message
-from tramai.service.arguments import as_text, attachments_in
+from tramai.core.model_text import well_formed
+from tramai.service.arguments import as_text, attachments_in, attachments_shown, attachments_within
 from tramai.service.settings import optional_text
 from tramai.service.template import Template
 
@@ -38,7 +39,7 @@ class Prompt:
         system = self._system.render(arguments) if self._system else ""
         if instructions:
             system = f"{system}\n\n{instructions}" if system else instructions
-        return [Message("system", system), user] if system else [user]
+        return [Message("system", well_formed(system)), user] if system else [user]
 
     def user_message(self, arguments: Mapping[str, Any]) -> Message:
         """`arguments` needs only those of `user_names`."""
@@ -49,6 +50,17 @@ class Prompt:
             value = arguments.get(name)
             if type(value) is not str and (found := attachments_in(value)):
                 attachments += found
-            elif name not in self._used:
+                continue
+            within = [] if type(value) is str else attachments_within(value)
+            if name not in self._used:
                 parts.append(f"{name}:\n{as_text(value)}")
-        return Message("user", "\n\n".join(parts), attachments=attachments)
+            elif within:  # a template may print only some fields, such as a photo's caption
+                shown = attachments_shown(lambda: self._render_both(arguments))
+                within = [each for each in within if each in shown]
+            attachments += tuple(within)
+        return Message("user", well_formed("\n\n".join(parts)), attachments=attachments)
+
+    def _render_both(self, arguments: Mapping[str, Any]) -> None:
+        for template in (self._system, self._user):
+            if template and template.names <= arguments.keys():
+                template.render(arguments)

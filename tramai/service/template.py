@@ -5,10 +5,8 @@ from collections.abc import Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from pydantic_core import to_json
-
 from tramai.core.errors import ConfigurationError
-from tramai.service.arguments import as_text
+from tramai.service.arguments import as_json_text, as_text, ordered
 
 if TYPE_CHECKING:
     import jinja2
@@ -58,7 +56,7 @@ class Template:
                 parts[place] = as_text(values[parts[place]])
             return "".join(parts)
         try:
-            return self._compiled.render(values)
+            return self._compiled.render({name: ordered(value) for name, value in values.items()})
         except _template_error() as error:  # looked up only on a failure
             raise ConfigurationError(f"The prompt template failed: {error}") from None
 
@@ -74,17 +72,19 @@ def _environment() -> "jinja2.Environment":
     from jinja2 import StrictUndefined, Undefined
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-    environment = ImmutableSandboxedEnvironment(
+    class Sandbox(ImmutableSandboxedEnvironment):
+        def getattr(self, obj: Any, attribute: str) -> Any:
+            return ordered(super().getattr(obj, attribute))
+
+        def getitem(self, obj: Any, argument: Any) -> Any:
+            return ordered(super().getitem(obj, argument))
+
+    environment = Sandbox(
         undefined=StrictUndefined,
         keep_trailing_newline=True,
         finalize=lambda value: value if isinstance(value, Undefined) else as_text(value),
     )
     # Jinja would take a parameter named like one of its globals, such as `namespace`, for unused.
     environment.globals = {"range": environment.globals["range"]}
-    environment.filters["tojson"] = _tojson
+    environment.filters["tojson"] = as_json_text  # Jinja's own escapes for HTML, and knows no models
     return environment
-
-
-def _tojson(value: Any, indent: int | None = None) -> str:
-    """Jinja's own filter escapes for HTML, and knows no models."""
-    return to_json(value, indent=indent).decode()

@@ -18,6 +18,7 @@ from tramai.core.masking import masked
 Argument = str | bytes | int | float
 
 _IN_FLIGHT = 16  # for each loop; redis-py's pools raise when they are full, where callers should wait
+_TIMEOUT = 5.0  # seconds, unless the URL gives its own
 _ONE_LOOP = "An asyncio Redis client works on one event loop only. Pass a URL or a plain client."
 
 
@@ -37,10 +38,15 @@ class Keys:
         return f"{self._prefix}:{{{digest}}}:{part}"
 
 
-@dataclass(frozen=True, slots=True)
+class CommandRefusedError(StoreError):
+    """Redis answered with an error, as it does to a write when it is full. Other commands may work."""
+
+
+@dataclass(slots=True)
 class _Lane:
     client: Any
     slots: asyncio.Semaphore
+    timeout: object = None  # a new object for each command that timed out, and None again after a reply
 
 
 class Server:
@@ -87,30 +93,63 @@ class Server:
         if lanes is not None:
             await lanes.aclose()
 
-    def error(self, cause: object) -> StoreError:
+    def error(self, cause: object, kind: type[StoreError] = StoreError) -> StoreError:
         text = masked(str(cause).rstrip(". "), _passwords(self._client))
-        return StoreError(f"Cannot use the {self._purpose} in Redis: {text}.")
+        return kind(f"Cannot use the {self._purpose} in Redis: {text}.")
 
     async def _run(self, command: Sequence[Argument], if_no_script: Sequence[Argument] = ()) -> Any:
-        from redis.exceptions import NoScriptError, RedisClusterException, RedisError
+        from redis.exceptions import RedisClusterException, RedisError, ResponseError, TimeoutError
 
-        lane = self._lane()
-        send = functools.partial(call_store, lane.client.execute_command, NEVER_DECODE=True)
+        lane, kind = self._lane(), StoreError
+        earlier_timeout = lane.timeout
         try:
             async with lane.slots:
                 if self._lanes is None:  # else this would open a connection that nothing closes
                     raise self.error("it was closed while this command waited")
-                try:
-                    return await send(*command)
-                except NoScriptError:
-                    return await send(*(if_no_script or command))
+                if lane.timeout not in (None, earlier_timeout):  # else each in the queue waits in its turn
+                    raise self.error("it does not answer. The command ahead of this one timed out")
+                reply = await self._send(lane, command, if_no_script)
+                lane.timeout = None
+                return reply
         except (RedisError, RedisClusterException, OSError) as error:
+            if isinstance(error, TimeoutError):
+                lane.timeout = object()
+            kind = CommandRefusedError if isinstance(error, ResponseError) else StoreError
             cause = f"{type(error).__name__}: {error}"
         except RuntimeError as error:
             if not self._one_loop:
                 raise
             cause = f"{error}. {_ONE_LOOP}"
-        raise self.error(cause)  # not chained, as a server may echo the password
+        raise self.error(cause, kind)  # not chained, as a server may echo the password
+
+    async def _send(
+        self,
+        lane: _Lane,
+        command: Sequence[Argument],
+        if_no_script: Sequence[Argument],
+        *,
+        again: bool = True,
+    ) -> Any:
+        from redis.exceptions import NoScriptError, ReadOnlyError, ResponseError
+
+        client = lane.client
+        send = functools.partial(call_store, client.execute_command, NEVER_DECODE=True)
+        try:
+            try:
+                return await send(*command)
+            except NoScriptError:
+                return await send(*(if_no_script or command))
+        except ResponseError as error:
+            is_replica = isinstance(error, ReadOnlyError) or "-READONLY" in str(error)  # before Redis 7
+            if not (is_replica and again and self._url is not None):
+                raise
+            # After a failover, open connections still lead to the old primary, and new ones to the new.
+            if lane.client is client:
+                lane.client = _connect(self._url)
+        finally:
+            if lane.client is not client:
+                await client.connection_pool.disconnect(inuse_connections=False)
+        return await self._send(lane, command, if_no_script, again=False)
 
     def _lane(self) -> _Lane:
         if (lanes := self._lanes) is None:
@@ -154,7 +193,8 @@ def _connect(url: str) -> Any:
     from redis.exceptions import ConnectionError
 
     # Once more, for a pooled connection that died while it was idle.
-    return Redis.from_url(url, retry=Retry(NoBackoff(), 1, (ConnectionError,)))
+    retry = Retry(NoBackoff(), 1, (ConnectionError,))
+    return Redis.from_url(url, retry=retry, socket_timeout=_TIMEOUT, socket_connect_timeout=_TIMEOUT)
 
 
 async def _disconnect(lane: _Lane) -> None:

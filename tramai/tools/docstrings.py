@@ -2,35 +2,72 @@
 
 import inspect
 import re
-from collections.abc import Collection
+import textwrap
+from collections.abc import Collection, Iterator
+from itertools import pairwise
 
-_PARAMETERS = ("args", "arguments", "parameters", "params", "keyword args", "keyword arguments")
-_OTHERS = ("returns", "return", "raises", "yields")
-_SPHINX = re.compile(r":param (?:[^:]* )?(\w+):\s*(.*)")
-_ENTRY = re.compile(r"(\w+)(?: ?\(.*?\))?\s*(?::\s*(.*))?")
+# A section's title: Google's "Args:", NumPy's underlined one, or a Sphinx field such as ":param id:".
+_HEADING = re.compile(
+    r"^(?:(?P<google>[A-Za-z][A-Za-z ]*):[ \t]*$|(?P<numpy>\w[\w ]*):?\n-{3,}[ \t]*$"
+    r"|:(?P<sphinx>\w+)[^:\n]*:)",
+    re.MULTILINE,
+)
+_PARAMETERS = frozenset({
+    "args", "arguments", "parameters", "params", "param", "parameter", "arg", "keyword", "keyword args",
+    "keyword arguments", "other parameters",
+})  # fmt: skip
+# The schema has the types, and the model sees the result or the error itself.
+_FOR_PROGRAMMERS = frozenset({"returns", "return", "raises", "yields", "type", "rtype"})
+_UNINDENTED = re.compile(r"\n\s*\n(?=\S)")
 
 
 def read_docstring(docstring: str | None, names: Collection[str]) -> tuple[str, dict[str, str]]:
-    """The description of the function, and that of each parameter in `names` that has one."""
-    lines = inspect.cleandoc(docstring or "").splitlines()
-    summary: list[str] = []
-    described: dict[str, list[str]] = {}
-    target, section, underlined, entry_indent = summary, None, False, None
-    for line, following in zip(lines, [*lines[1:], ""], strict=False):
-        text, indent = line.strip(), len(line) - len(line.lstrip())
-        title, has_rule = text.lower().removesuffix(":"), following.strip().startswith("---")
-        if title in _PARAMETERS + _OTHERS and (text.endswith(":") or has_rule):
-            target, section, underlined, entry_indent = [], title, has_rule, None
-        elif text.startswith("---"):
+    """The description of the function, and that of each parameter in `names` that has one.
+
+    Sections such as a warning or an example are part of the function's description.
+    """
+    kept = ""
+    described: dict[str, str] = {}
+    for style, title, text in _sections(inspect.cleandoc(docstring or "")):
+        if title in _PARAMETERS:
+            described |= _parameters(style, text)
+        elif title not in _FOR_PROGRAMMERS:
+            kept += text
+    return kept.strip(), {name: text for name, text in described.items() if name in names and text}
+
+
+def _sections(text: str) -> Iterator[tuple[str, str, str]]:
+    """The style, the title and the whole text of each section. Prose has no style and no title."""
+    headings = list(_HEADING.finditer(text))
+    starts = [*(each.start() for each in headings), len(text)]
+    yield "", "", text[: starts[0]]
+    for heading, (start, end) in zip(headings, pairwise(starts), strict=True):
+        style = str(heading.lastgroup)
+        # A paragraph that is not indented ends a section, except in NumPy's style, whose entries are not.
+        prose = None if style == "numpy" else _UNINDENTED.search(text, heading.end() + 1, end)
+        middle = prose.end() if prose else end
+        yield style, heading[style].lower().strip(), text[start:middle]
+        yield "", "", text[middle:end]
+
+
+def _parameters(style: str, section: str) -> dict[str, str]:
+    from docstring_parser import DocstringStyle, ParseError, parse
+
+    if style == "sphinx":
+        entries, dialect = [section], DocstringStyle.REST
+    elif style == "numpy":
+        entries, dialect = ["Parameters\n----------\n" + section.split("\n", 2)[-1]], DocstringStyle.NUMPYDOC
+    else:  # each entry alone, as the parser refuses a whole section for one line that it cannot read
+        body = textwrap.dedent(section.partition("\n")[2])
+        entries = ["Args:\n" + textwrap.indent(each, "  ") for each in re.split(r"\n(?=\S)", body)]
+        dialect = DocstringStyle.GOOGLE
+    described = {}
+    for entry in entries:
+        try:
+            parameters = parse(f"\nSummary.\n\n{entry}", dialect).params
+        except ParseError:
             continue
-        elif sphinx := _SPHINX.fullmatch(text):
-            target = described[sphinx[1]] = [sphinx[2]]
-        elif re.match(r":(type|returns?|rtype|raises)\b", text):
-            target = []
-        elif section in _PARAMETERS and entry_indent in (None, indent) and (entry := _ENTRY.fullmatch(text)):
-            entry_indent = indent
-            target = described[entry[1]] = [] if underlined else [entry[2] or ""]  # NumPy has the type there
-        else:
-            target.append(line if target is summary else text)
-    texts = {name: " ".join(parts).strip() for name, parts in described.items() if name in names}
-    return "\n".join(summary).strip(), {name: text for name, text in texts.items() if text}
+        for each in parameters:
+            for name in each.arg_name.split(","):
+                described[name.strip(" *\\-`")] = " ".join((each.description or "").split())
+    return described

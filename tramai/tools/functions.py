@@ -15,10 +15,10 @@ from typing_extensions import TypedDict
 from tramai.concurrency.threads import call_plugin
 from tramai.core.errors import ConfigurationError
 from tramai.core.hints import local_names, type_hints
-from tramai.core.json_schema import schema_type
 from tramai.core.marks import is_history, is_private
 from tramai.core.protocols.memory import is_conversation_id
 from tramai.tools.approval import NeedsApproval, approval_question
+from tramai.tools.arguments import SchemaArguments
 from tramai.tools.definition import Tool, ToolContext, Traits, traits_of
 from tramai.tools.docstrings import read_docstring
 from tramai_structured.reader import Reader
@@ -51,10 +51,11 @@ def function_tool(
         shown = [each for each in parameters if each.name not in (*contexts, *private)]
         _check_kind(inner, traits)
         summary, described = read_docstring(inner.__doc__, [each.name for each in shown])
+        reader: Reader | SchemaArguments
         if schema is None:
-            reader = Reader(_arguments_type(shown, described), names or None)
+            reader = Reader(_arguments_type(shown, described), names or None, arguments="typed")
         else:
-            reader = Reader(object_type(schema))
+            reader = SchemaArguments(schema, _keywords(function))
         properties = schema.get("properties", {}) if schema else {}
         if seen := [each for each in private if each in properties]:
             raise ConfigurationError(f"Its schema shows the Private parameter {seen[0]!r}. Take it out.")
@@ -71,7 +72,6 @@ def function_tool(
         question = None if asks is None else approval_question(asks, offered)
     except (ConfigurationError, TypeError) as error:
         raise ConfigurationError(f"The tool {name!r} cannot be used. {error}") from None
-    positional = [each for each in parameters if each.kind is _Parameter.POSITIONAL_ONLY]
 
     def given(arguments: Mapping[str, Any], context: ToolContext) -> dict[str, Any]:
         # What the program bound, the model cannot replace, whatever a given schema lets through.
@@ -81,9 +81,7 @@ def function_tool(
 
     def ready(arguments: Mapping[str, Any], context: ToolContext) -> Callable[[], Any]:
         values = given(arguments, context)
-        return functools.partial(
-            function, *[values.pop(each.name, each.default) for each in positional], **values
-        )
+        return functools.partial(function, *_pop_positional(parameters, values), **values)
 
     def ready_question(arguments: Mapping[str, Any], context: ToolContext) -> Callable[[], Any]:
         assert question is not None
@@ -103,11 +101,17 @@ def function_tool(
     )
 
 
-def object_type(schema: Mapping[str, Any]) -> Any:
-    """The type of a tool's arguments, from their JSON Schema."""
-    if not isinstance(schema, Mapping) or schema.get("type") != "object":
-        raise ConfigurationError('Its schema must be a dictionary with "type": "object".')
-    return schema_type(schema)
+def _keywords(function: Callable[..., Any]) -> set[str] | None:
+    """The names that `function` takes, or None if it takes any."""
+    parameters = inspect.signature(function).parameters
+    return None if any(each.kind is each.VAR_KEYWORD for each in parameters.values()) else set(parameters)
+
+
+def _pop_positional(parameters: list[_Parameter], values: dict[str, Any]) -> list[Any]:
+    """Take from `values` those that cannot go by name: before a `/`, and with `*args` all before those."""
+    rest = next((values.pop(each.name, ()) for each in parameters if each.kind is each.VAR_POSITIONAL), ())
+    last = _Parameter.POSITIONAL_OR_KEYWORD if rest else _Parameter.POSITIONAL_ONLY
+    return [*(values.pop(each.name, each.default) for each in parameters if each.kind <= last), *rest]
 
 
 def _unwrapped(function: Any) -> tuple[Any, dict[str, Any]]:
@@ -149,10 +153,16 @@ def _parameters(function: Callable[..., Any], inner: Any, names: Mapping[str, An
         parameters = inspect.signature(function).parameters.values()
     except ValueError:
         raise ConfigurationError("It has no signature. Wrap it in a typed function.") from None
+    typed = [each.replace(annotation=hints.get(each.name, each.empty)) for each in parameters]
+    # A decorator's `*args, **kwargs` say nothing of what the function under it takes.
+    passes_on = any(each.kind is each.VAR_KEYWORD for each in typed)
     return [
-        each.replace(annotation=hints.get(each.name, each.empty))
-        for each in parameters
-        if each.kind not in (_Parameter.VAR_POSITIONAL, _Parameter.VAR_KEYWORD)
+        each
+        for each in typed
+        if each.kind is not each.VAR_KEYWORD
+        and not (
+            each.kind is each.VAR_POSITIONAL and passes_on and each.annotation in (each.empty, Any, object)
+        )
     ]
 
 
@@ -160,10 +170,21 @@ def _is_context(annotation: Any) -> bool:
     return annotation is ToolContext or ToolContext in get_args(annotation)
 
 
+def _annotated_text(hint: Any) -> str | None:
+    """The text of `Annotated[str, "text"]`, also in a union with `None`, unless a `Field` describes it."""
+    members = get_args(hint) if type(None) in get_args(hint) else ()
+    marks = [mark for each in (hint, *members) for mark in getattr(each, "__metadata__", ())]
+    if any(isinstance(mark, FieldInfo) and mark.description for mark in marks):
+        return None
+    return next((mark for mark in reversed(marks) if isinstance(mark, str)), None)
+
+
 def _arguments_type(parameters: list[_Parameter], described: Mapping[str, str]) -> Any:
     fields = {}
     for each in parameters:
         hint: Any = each.annotation
+        if each.kind is each.VAR_POSITIONAL:
+            hint = list[Any if hint is each.empty else hint]  # type: ignore[misc]
         if hint is each.empty:
             fix = "Pass the method of an instance." if each.name == "self" else "Annotate it."
             raise ConfigurationError(f"Its parameter {each.name!r} has no type. {fix}")
@@ -176,9 +197,11 @@ def _arguments_type(parameters: list[_Parameter], described: Mapping[str, str]) 
             raise ConfigurationError(
                 f"The model must not write the History {each.name!r}. Bind it with functools.partial."
             )
-        if each.name in described:
-            hint = Annotated[hint, Field(description=described[each.name])]
-        if isinstance(each.default, FieldInfo):
+        if description := described.get(each.name) or _annotated_text(each.annotation):
+            hint = Annotated[hint, Field(description=description)]
+        if each.kind is each.VAR_POSITIONAL:
+            hint = NotRequired[hint]
+        elif isinstance(each.default, FieldInfo):
             hint = Annotated[hint, each.default]
             hint = hint if each.default.is_required() else NotRequired[hint]
         elif each.default is not each.empty:  # left out, so that the function's own default applies

@@ -3,13 +3,13 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any, Literal
-
-from pydantic_core import PydanticSerializationError, to_json
 
 from tramai.concurrency.tasks import BackgroundTasks
 from tramai.core.errors import ApprovalRequired, ConfigurationError
 from tramai.core.messages import Attachment
+from tramai.core.model_text import as_json, parts_of_type, well_formed
 from tramai.core.results import Result
 from tramai.tools.definition import Tool, ToolContext, ToolError
 
@@ -36,7 +36,7 @@ class _NestedPauseError(ConfigurationError):
 
 def failure(error: Exception) -> Outcome:
     if isinstance(error, ToolError):
-        return Outcome("error", str(error)[:MAX_RESULT] or "The tool failed.")
+        return Outcome("error", well_formed(str(error)[:MAX_RESULT]) or "The tool failed.")
     return Outcome("error", f"The tool failed with {type(error).__name__}.", error)
 
 
@@ -81,13 +81,15 @@ def _is_pause(error: Exception) -> bool:
 
 def _success(value: Any) -> Outcome:
     parts = value if isinstance(value, list | tuple) else [value]
-    if attachments := tuple(each for each in parts if isinstance(each, Attachment)):
+    attachments = tuple(parts_of_type(value, Attachment))
+    if any(isinstance(each, Attachment) for each in parts):
         rest = [each for each in parts if not isinstance(each, Attachment)] or ["The result is attached."]
         value = rest[0] if len(rest) == 1 else rest
     try:
-        text = str(value) if isinstance(value, str) else to_json(value).decode()
-        text.encode()
-    except (PydanticSerializationError, ValueError):
+        if isinstance(value, Enum) and isinstance(value, str):
+            value = value.value  # `str` would give its Python name
+        text = well_formed(str(value)) if isinstance(value, str) else as_json(value)
+    except ValueError:
         return Outcome(
             "error", f"The tool ran, but its result, a {type(value).__name__}, cannot be sent as JSON."
         )

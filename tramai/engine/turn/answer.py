@@ -5,12 +5,13 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from tramai.concurrency.bounded_threads import LONG_TEXT, off_the_loop
-from tramai.concurrency.threads import call_plugin
+from tramai.concurrency.threads import call_plugin, in_thread
 from tramai.core.errors import Reject
 from tramai.engine.call import Call
 from tramai.engine.events import Items, View
 from tramai.engine.output import AnswerFormat, Output
 from tramai.engine.send.limits import Wait
+from tramai_structured.validators import AsyncValidators
 
 T = TypeVar("T")
 
@@ -40,6 +41,15 @@ async def run_reader(call: Call, length: int, read: Callable[..., T], *arguments
     """Run `read` in the right place for the validators of the user's type, and for that much text."""
     if call.sources is not None:
         read = partial(call.sources.checking, read)
+    if call.binding.output.has_async_validators:
+        validators = AsyncValidators()
+        call.deadline.waits_for(_VALIDATORS)
+        try:
+            return await (in_thread if call.caller is None else call.caller.run)(
+                validators.serving, read, *arguments
+            )
+        finally:
+            validators.cancel()
     if call.binding.output.schema is None or (call.caller is None and length < LONG_TEXT):
         return read(*arguments)
     call.deadline.waits_for(_VALIDATORS)

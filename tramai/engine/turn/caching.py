@@ -1,6 +1,7 @@
 """The cache step: a stored reply, else one request for all who want the same."""
 
 import hashlib
+import time
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -32,6 +33,11 @@ class _Entry:
     text: str
     route: str | None
     mode: SchemaMode | None
+    stored_at: float | None = None  # the first release wrote no time
+
+    def is_fresh(self, ttl: float | None, now: float) -> bool:
+        """The store's own expiry is that of the call that wrote the entry, which may be longer."""
+        return ttl is None or self.stored_at is None or now - self.stored_at <= ttl
 
 
 @cache
@@ -41,12 +47,14 @@ def _entries() -> TypeAdapter[_Entry]:
 
 async def cached_answer(call: Call, turn: Turn) -> Any:
     messages, operation = list(turn.messages), call.binding.operation
-    key = _key(call, messages)
+    key = _key(call, messages, _sorted(call.binding.settings.extra_body))
     # Validators may judge by a Private, and one caller's must not fail or steer another's call.
     alone = call if operation.validators and operation.roles.private else None
-    flight = key, call.options.allowances, alone
+    flight, began = (key, call.options.allowances, alone), time.time()
     (entry, value), led = await share(call, flight, partial(_produce, key, messages))
-    if not led:
+    if not led and not entry.is_fresh(call.binding.settings.cache_ttl, began):
+        entry, value = await _produce(key, messages, call)
+    elif not led:
         try:
             value = await _read(call, entry)  # an object of its own, as callers may change theirs
         except ValueError:  # its type has the same schema, but other validators
@@ -63,15 +71,18 @@ async def cached_answer(call: Call, turn: Turn) -> Any:
 async def _produce(key: str, messages: list[Message], call: Call) -> tuple[_Entry, Any]:
     store = call.runtime.cache
     stored = None if store is None else await _or_none(call, "get", store.get(key, call.time_left()))
+    if store is not None and stored is None and (old_key := _first_release_key(call, messages)):
+        stored = await _or_none(call, "get", store.get(old_key, call.time_left()))
     if stored is not None:
         try:
             entry = _entries().validate_json(stored)
-            return entry, await _read(call, entry)
+            if entry.is_fresh(call.binding.settings.cache_ttl, time.time()):
+                return entry, await _read(call, entry)
         except ValueError as error:
             call.observers.event("cache.failed", operation="read", error=type(error).__name__)
     # This turn may serve several calls, so each records only the answer that it takes from it.
     answer = await advance(replace(call, record=None) if call.record else call, Turn(list(messages)))
-    entry = _Entry(_VERSION, answer.text, call.tally.route, answer.format.mode)
+    entry = _Entry(_VERSION, answer.text, call.tally.route, answer.format.mode, time.time())
     if store is not None:
         value, ttl = _entries().dump_json(entry), call.binding.settings.cache_ttl
         await _or_none(call, "put", store.put(key, value, ttl, call.time_left()))
@@ -92,12 +103,24 @@ async def _or_none(call: Call, operation: str, request: Awaitable[Any]) -> Any:
         return None
 
 
-def _key(call: Call, intercepted: Sequence[Message]) -> str:
+def _first_release_key(call: Call, intercepted: Sequence[Message]) -> str | None:
+    """It took `extra_body` in the order in which that was written. None if that makes no difference."""
+    body = call.binding.settings.extra_body
+    return _key(call, intercepted, body) if body and repr(body) != repr(_sorted(body)) else None
+
+
+def _sorted(data: Any) -> Any:
+    if isinstance(data, dict):
+        return {key: _sorted(data[key]) for key in sorted(data, key=str)}
+    return [_sorted(each) for each in data] if isinstance(data, list | tuple) else data
+
+
+def _key(call: Call, intercepted: Sequence[Message], extra_body: object) -> str:
     binding, runtime = call.binding, call.runtime
     parts = [
         _VERSION,
         cache_names(binding.routes),
-        (binding.settings.temperature, binding.settings.max_tokens, binding.settings.extra_body),
+        (binding.settings.temperature, binding.settings.max_tokens, extra_body),
         (binding.output.schema or binding.output.type is str, _kind(runtime.structured_output)),
         call.options.namespace,
         [(_kind(each), getattr(each, "cache_key", None)) for each in runtime.interceptors.all],

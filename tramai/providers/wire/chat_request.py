@@ -17,6 +17,7 @@ from tramai.providers.wire.history import (
     url_of,
 )
 from tramai.providers.wire.reasoning import effort, openai_reasons
+from tramai_structured.given.tools import for_tool
 
 # What Gemini takes in place of a signature, on a call that another model made.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
@@ -45,7 +46,7 @@ def write(request: ModelRequest, vendor: Vendor) -> Json:
                 "function": {
                     "name": tool.name,
                     "description": tool.description,
-                    "parameters": dict(tool.parameters),
+                    "parameters": for_tool(tool.parameters),
                 },
             }
             for tool in request.tools

@@ -18,6 +18,7 @@ from tramai.providers.wire.history import (
     text_of,
 )
 from tramai.providers.wire.reasoning import claude_output_tokens, claude_thinking
+from tramai_structured.given.tools import for_tool
 
 _THINKING = ("thinking", "redacted_thinking")
 
@@ -48,7 +49,7 @@ def write(request: ModelRequest, vendor: Vendor) -> Json:
             {
                 "name": tool.name,
                 "description": tool.description,
-                "input_schema": {"type": "object", **tool.parameters},
+                "input_schema": for_tool(tool.parameters),
             }
             for tool in request.tools
         ]

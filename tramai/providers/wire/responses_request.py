@@ -16,6 +16,7 @@ from tramai.providers.wire.history import (
     url_of,
 )
 from tramai.providers.wire.reasoning import effort, openai_reasons
+from tramai_structured.given.tools import for_tool
 
 LEAST_OUTPUT_TOKENS = 16  # The API refuses a lower limit.
 
@@ -50,7 +51,7 @@ def write(request: ModelRequest, vendor: Vendor) -> Json:
                 "type": "function",
                 "name": tool.name,
                 "description": tool.description,
-                "parameters": dict(tool.parameters),
+                "parameters": for_tool(tool.parameters),
                 "strict": False,  # Left out, the server would make every optional argument required.
             }
             for tool in request.tools

@@ -5,10 +5,11 @@ from contextvars import ContextVar
 from typing import Annotated, Any, TypeAlias, TypeVar
 
 from pydantic import AfterValidator, Field
-from pydantic_core import to_jsonable_python
+from pydantic_core import from_json, to_jsonable_python
 
 from tramai.core.messages import Attachment
-from tramai.service.arguments import attachments_in
+from tramai.core.model_text import as_json
+from tramai.service.arguments import attachments_in, attachments_within
 
 T = TypeVar("T")
 
@@ -72,6 +73,9 @@ def texts_in(value: Any, *, with_documents: bool = True) -> Iterator[str]:
     elif isinstance(value, list | tuple | dict):
         for each in value.values() if isinstance(value, dict) else value:
             yield from texts_in(each, with_documents=with_documents)
+    elif files := tuple(attachments_within(value)):
+        yield from texts_of(files if with_documents else ())
+        yield from texts_in(from_json(as_json(value)))
     elif isinstance(data := to_jsonable_python(value, fallback=lambda _: None), str | list | dict):
         yield from texts_in(data)
 

@@ -14,6 +14,7 @@ from mcp.types.methods import validate_server_result
 
 from tramai.core import logs
 from tramai.core.loopback import is_loopback
+from tramai.tools.mcp.limits import ENCODING, MAX_MESSAGE, ON_OVERFLOW, limit_body
 from tramai.tools.mcp.target import Target
 
 MAX_PAGES = 1000
@@ -25,9 +26,17 @@ logs.silence("mcp")
 
 @contextlib.asynccontextmanager
 async def connect(
-    target: Target, *, on_exit: Callable[[], None], on_status: Callable[[int], None]
+    target: Target,
+    *,
+    on_exit: Callable[[], None],
+    on_overflow: Callable[[], None],
+    on_status: Callable[[int], None],
 ) -> AsyncIterator[Client]:
-    """`on_exit` is told when a child process closes its output, and `on_status` of each HTTP answer."""
+    """`on_exit` is told when a child process closes its output, and `on_overflow` when it writes too much.
+
+    `on_status` is told of each HTTP answer.
+    """
+    ON_OVERFLOW.set(on_overflow)
     transport = _stdio(target, on_exit) if target.url is None else _http(target.url, target, on_status)
     async with Client(transport, cache=None, validate_tool_results=False, middleware=[_lenient]) as client:
         yield client
@@ -42,13 +51,15 @@ async def _lenient(message: Any, call_next: Any) -> Any:
             try:
                 validate_server_result("tools/list", "2025-11-25", {"tools": [tool]})
             except ValueError:
-                tool.update(_meta={_SET_ASIDE: tool.get("inputSchema") or {}}, inputSchema={"type": "object"})
+                tool.update(_meta={_SET_ASIDE: tool.get("inputSchema")}, inputSchema={"type": "object"})
     return result
 
 
 @contextlib.asynccontextmanager
 async def _stdio(target: Target, on_exit: Callable[[], None]) -> AsyncIterator[Any]:
-    parameters = StdioServerParameters(command=target.command[0], args=target.command[1:], env=target.env)
+    parameters = StdioServerParameters(
+        command=target.command[0], args=target.command[1:], env=target.env, encoding=ENCODING
+    )
     errors: Any = sys.__stderr__  # in a notebook, sys.stderr is no file that a child can inherit
     sender, receiver = anyio.create_memory_object_stream[Any]()
 
@@ -72,15 +83,17 @@ async def _http(url: str, target: Target, on_status: Callable[[int], None]) -> A
         on_status(response.status_code)
 
     http = httpx2.AsyncClient(
-        headers=target.headers,
+        headers={"Accept-Encoding": "identity", **target.headers},  # so that the bytes counted are all
         timeout=httpx2.Timeout(None, connect=10),
-        event_hooks={"response": [note]},
+        event_hooks={"response": [note, limit_body]},
         # A client that is given a transport ignores the environment's proxies.
         transport=httpx2.AsyncHTTPTransport() if is_loopback(httpx2.URL(url).host) else None,
     )
     try:
         # One request's network error must not end the others that are in flight.
-        async with streamable_http_client(url, http_client=http, keep_open_on_network_error=True) as streams:
+        async with streamable_http_client(
+            url, http_client=http, max_sse_event_size=MAX_MESSAGE, keep_open_on_network_error=True
+        ) as streams:
             yield streams
     finally:
         with anyio.CancelScope(shield=True):

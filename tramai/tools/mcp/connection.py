@@ -42,6 +42,7 @@ class Connection(Generic[Offer]):
         self._offer.set_running_or_notify_cancel()  # so that a waiter who leaves does not cancel it
         self._retired, self._in_flight, self._status = False, 0, 0
         self.in_doubt = False  # a request was left unanswered
+        self.overflowed = False  # it was closed for a message that was too large
         self._thread = threading.Thread(target=self._serve, name="tramai-mcp", daemon=True)
         _OPEN.add(self)
 
@@ -132,6 +133,9 @@ class Connection(Generic[Offer]):
         def note(status: int) -> None:
             self._status = status
 
+        def overflowed() -> None:
+            self.overflowed = True
+
         def exited() -> None:
             if self._offer.done():  # before that, the handshake fails and tells why
                 self.retire()
@@ -140,7 +144,9 @@ class Connection(Generic[Offer]):
         with anyio.fail_after(self._timeout) as starting, anyio.CancelScope() as scope:
             stopping = asyncio.create_task(self._stop.wait())
             stopping.add_done_callback(lambda _: scope.cancel())
-            async with connect(self._target, on_exit=exited, on_status=note) as self._client:
+            async with connect(
+                self._target, on_exit=exited, on_overflow=overflowed, on_status=note
+            ) as self._client:
                 listed = await list_tools(self._client)
                 starting.deadline = math.inf
                 self._offer.set_result(self._adopt(listed))
@@ -154,6 +160,8 @@ class Connection(Generic[Offer]):
             return TramaiError(f"{target.label} was closed while it started.")
         if isinstance(error, TimeoutError):
             reason = f"No answer within {self._timeout:g} s"
+        elif self.overflowed:
+            reason = "It wrote a message of over 32 MiB"
         elif self._status >= 400:
             reason = f"HTTP {self._status}"
         else:

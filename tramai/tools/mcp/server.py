@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from tramai.concurrency.forks import STATE_LOCK
 from tramai.core import logs
 from tramai.core.errors import ConfigurationError, TramaiError
+from tramai.tools.arguments import SchemaArguments
 from tramai.tools.definition import SideEffect, Tool, ToolContext, ToolError, Traits
-from tramai.tools.functions import object_type
 from tramai.tools.mcp.connection import Connection, NotSentError
-from tramai.tools.mcp.results import result_text
+from tramai.tools.mcp.results import read_result
 from tramai.tools.mcp.target import Target
-from tramai_structured.reader import Reader
 
 if TYPE_CHECKING:
     from mcp import types
@@ -36,9 +35,14 @@ class Offer(dict[str, Tool]):
 
 class McpServer:
     def __init__(
-        self, name: str, target: Target, timeout: float, needs_approval: bool | tuple[str, ...]
+        self,
+        name: str,
+        target: Target,
+        timeout: float,
+        needs_approval: bool | tuple[str, ...],
+        attachments: bool,
     ) -> None:
-        self._needs_approval = needs_approval
+        self._needs_approval, self._attachments = needs_approval, attachments
         self._name, self._target, self._timeout = name, target, timeout
         self._connections: list[Connection[Offer]] = []  # the last is current, and the others are closing
         self._closed = False
@@ -90,10 +94,10 @@ class McpServer:
         return offer
 
     def _tool(self, name: str, listed: "types.Tool") -> Tool:
-        async def run(arguments: dict[str, Any], _: ToolContext) -> str:
+        async def run(arguments: dict[str, Any], _: ToolContext) -> object:
             return await self._call(listed.name, arguments)
 
-        reader = Reader(object_type(listed.input_schema))
+        reader = SchemaArguments(listed.input_schema)
         # The idempotent hint is not taken up: a server's word is too little to run a call twice on.
         read_only = listed.annotations.read_only_hint if listed.annotations else None
         asked = self._needs_approval
@@ -108,7 +112,7 @@ class McpServer:
             read_data=reader.data,
         )
 
-    async def _call(self, name: str, arguments: dict[str, Any]) -> str:
+    async def _call(self, name: str, arguments: dict[str, Any]) -> object:
         from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
         for _ in range(2):
@@ -123,12 +127,12 @@ class McpServer:
                 continue
             except ConnectionClosedError:
                 connection.retire()
-                raise ToolError(
-                    "The tool's server went away. The call may still have taken effect."
-                ) from None
+                cause = "sent a message of over 32 MiB" if connection.overflowed else "went away"
+                raise ToolError(f"The tool's server {cause}. The call may still have taken effect.") from None
             except MCPError as error:
                 raise ToolError(f"The tool's server answered: {self._target.hide(str(error))}") from None
+            text, files = read_result(result, attachments=self._attachments and not result.is_error)
             if result.is_error:
-                raise ToolError(self._target.hide(result_text(result)))
-            return result_text(result) or "The tool ran, and gave no output."
+                raise ToolError(self._target.hide(text))
+            return [text, *files] if files else text or "The tool ran, and gave no output."
         raise ToolError("The tool's server keeps dropping the connection, so the tool was not run.")

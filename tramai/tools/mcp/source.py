@@ -18,6 +18,7 @@ class McpTools(ToolSource):
 
     The server is started by `command`, or reached at `url`, on first use. `timeout` limits each tool call.
     `needs_approval` is `True` for all its tools, or a list of the names of those that pause for a person.
+    With `attachments`, the model sees the images and documents in a result, and not only a note of them.
     """
 
     def __init__(
@@ -30,21 +31,26 @@ class McpTools(ToolSource):
         headers: Mapping[str, str] | None = None,
         timeout: float = 60.0,
         needs_approval: bool | Sequence[str] = False,
+        attachments: bool = False,
     ) -> None:
         if not isinstance(name, str) or not name or "." in name:
             raise ConfigurationError('McpTools first takes a name with no dot in it, such as "files".')
         check_number("timeout", timeout)
-        self.name, self._timeout = name, timeout
+        if not isinstance(attachments, bool):
+            raise ConfigurationError(f"attachments must be True or False, not {attachments!r}.")
+        self.name, self._timeout, self._attachments = name, timeout, attachments
         self._needs_approval = _needing_approval(name, needs_approval)
         self._target = Target(name, command, url, env, headers)
-        require("mcp", "McpTools", "mcp", "jsonschema")
+        require("mcp", "McpTools", "mcp", "jsonschema", "regress")
         self._new_link()
 
     def __repr__(self) -> str:
         return f"<McpTools {self.name!r}: {self._target.place}>"
 
     def _new_link(self) -> None:
-        self._server = McpServer(self.name, self._target, self._timeout, self._needs_approval)
+        self._server = McpServer(
+            self.name, self._target, self._timeout, self._needs_approval, self._attachments
+        )
         self._when_dropped = weakref.finalize(self, self._server.close)
         self._when_dropped.atexit = False
 

@@ -1,0 +1,78 @@
+"""Stores on a Redis that is full, demoted, silent or restricted."""
+
+import asyncio
+import contextlib
+import re
+import socket
+from pathlib import Path
+
+import pytest
+
+from tests.support.redis import Standalone
+from tramai import Message, StoreError
+from tramai.redis import RedisResponseCache
+from tramai_memory import RedisChatMemory
+
+TURN = [Message("user", "Hi"), Message("assistant", "Hello")]
+
+
+@pytest.fixture
+def server(request):
+    return request.getfixturevalue("own_redis_server")
+
+
+async def test_a_full_redis_still_gives_its_hits(server):
+    async with contextlib.aclosing(RedisResponseCache(server.url)) as cache:
+        await cache.put("a", b"1", None)
+        server.ask("CONFIG", "SET", "maxmemory", "1")
+        for _ in range(3):
+            with pytest.raises(StoreError, match="maxmemory"):
+                await cache.put("b", b"2", None)
+            assert await cache.get("a") == b"1"
+
+
+async def test_no_turn_is_lost_when_an_address_moves_to_a_new_primary(server):
+    async def copy(reader, writer):
+        with contextlib.closing(writer):
+            while data := await reader.read(65536):
+                writer.write(data)
+
+    async def forward(reader, writer):
+        links.append(asyncio.current_task())
+        back, onward = await asyncio.open_connection("127.0.0.1", primary.port)
+        await asyncio.gather(copy(reader, onward), copy(back, writer), return_exceptions=True)
+
+    primary, links = server, []
+    with Standalone() as new:
+        async with await asyncio.start_server(forward, "127.0.0.1", 0) as address:
+            url = f"redis://127.0.0.1:{address.sockets[0].getsockname()[1]}"
+            async with contextlib.aclosing(RedisChatMemory(url)) as memory:
+                await asyncio.gather(*(memory.append(str(n), TURN) for n in range(8)))
+                server.ask("REPLICAOF", "127.0.0.1", new.port)
+                primary = new
+                await asyncio.gather(*(memory.append("c", TURN) for _ in range(4)))
+                assert await memory.history("c") == TURN * 4
+            await asyncio.gather(*links)  # no connection was left open
+
+
+async def test_commands_that_queue_for_a_silent_redis_fail_together():
+    with socket.create_server(("127.0.0.1", 0), backlog=500) as silent:
+        url = f"redis://127.0.0.1:{silent.getsockname()[1]}?socket_timeout=0.2"
+        async with contextlib.aclosing(RedisChatMemory(url)) as memory:
+            errors = await asyncio.gather(*(memory.load(str(n)) for n in range(200)), return_exceptions=True)
+    assert all(isinstance(each, StoreError) for each in errors)
+    assert sum("ahead of this one" in str(each) for each in errors) == 200 - 16
+
+
+async def test_the_acl_in_the_manual_is_enough(server):
+    manual = (Path(__file__).parents[2] / "docs/many-machines.md").read_text()
+    server.ask(*re.search(r"^ACL SETUSER .*", manual, re.MULTILINE)[0].split())
+    url = f"redis://tramai:password@127.0.0.1:{server.port}"
+    async with (
+        contextlib.aclosing(RedisChatMemory(url)) as memory,
+        contextlib.aclosing(RedisResponseCache(url)) as cache,
+    ):
+        await memory.append("c", TURN)
+        await cache.put("a", b"1", 60)
+        assert (await memory.load("c"), await cache.get("a")) == (TURN, b"1")
+        await memory.clear("c")

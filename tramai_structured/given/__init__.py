@@ -1,0 +1,1 @@
+"""JSON Schemas that are given as data, where others are made from a Python type."""
