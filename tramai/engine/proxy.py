@@ -67,6 +67,8 @@ class _Method:
 
     def start(self, call: Call) -> Any:
         """What the method returns: a stream, a coroutine or the value."""
+        if call.record is not None and call.caller is not None:
+            call.record.check_may_block()
         if call.events is not None:
             return Stream(call) if call.caller is None else BlockingStream(call)
         return (

@@ -27,6 +27,10 @@ class CallRecord(ABC):
         self.cleared: dict[str, bool] = {}  # what the interceptors have said of a vendor's own data
 
     @abstractmethod
+    def check_may_block(self) -> None:
+        """Raise if this thread must not wait for the call, since the record needs it meanwhile."""
+
+    @abstractmethod
     async def save(self, turn: Mapping[str, Any], tally: Tally) -> None:
         """Return once `turn`, as JSON data, is durable."""
 

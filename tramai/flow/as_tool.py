@@ -1,18 +1,22 @@
 """A flow that a model can call."""
 
+import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 from tramai.flow.flow import Flow
-from tramai.flow.results import Completed, Failed, Paused, RunResult
+from tramai.flow.results import Completed, Failed, Paused, RunBusyError, RunResult
 from tramai.tools.definition import ToolContext, ToolError, tool
+
+_POLL = 0.2  # seconds
 
 
 def flow_tool(
     run: Callable[..., Awaitable[RunResult[Any]]], flow: Flow[Any, Any], name: str, description: str
 ) -> Callable[..., Any]:
     async def call(input: Any, context: ToolContext) -> Any:
-        result = await run(flow, input, run_id=f"{context.call_id}-{context.tool_call_id}"[:200])
+        result = await _when_free(lambda: run(flow, input, run_id=context.idempotency_key))
         if isinstance(result, Completed):
             return result.output
         if isinstance(result, Paused):
@@ -23,4 +27,12 @@ def flow_tool(
         )
 
     call.__annotations__["input"], call.__doc__ = flow._graph().input.type, description
-    return tool(name=name)(call)
+    return tool(name=name, idempotent=True)(call)  # under one run id, a second try only goes on
+
+
+async def _when_free(run: Callable[[], Awaitable[RunResult[Any]]]) -> RunResult[Any]:
+    """After a crash, another process may have recovered the run."""
+    while True:
+        with contextlib.suppress(RunBusyError):
+            return await run()
+        await asyncio.sleep(_POLL)

@@ -46,6 +46,7 @@ class _StageKeywords(TypedDict, total=False):
     timeout: float
     validate: Callable[..., object]
     rerun: bool
+    checkpoint: bool
     tools: Sequence[Callable[..., Any] | str]
     skills: Sequence[Skill]
 
@@ -158,7 +159,11 @@ class Flow(Declaration, Generic[In, Out]):
     def stage(
         self, function: Any = None, /, *, name: str | None = None, **settings: Unpack[_StageKeywords]
     ) -> Any:
-        """Add a stage. Its first parameter is its input; services and a context are filled in."""
+        """Add a stage. Its first parameter is its input; services and a context are filled in.
+
+        With `checkpoint=True`, its model calls and their tools are journalled as they go. Whenever the
+        step runs again they go on from there, and a tool that needs approval pauses the run.
+        """
         _refuse_unknown("stage", settings, _StageKeywords)
 
         def add(function: Any) -> Any:

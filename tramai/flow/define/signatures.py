@@ -75,6 +75,12 @@ def setting_problems(settings: StageSettings) -> list[str]:
         problems.append(
             "rerun=False forbids retries, since a failed attempt may have had its effect. Drop one."
         )
+    if not isinstance(settings.checkpoint, bool):
+        problems.append(f"checkpoint must be True or False, not {settings.checkpoint!r}.")
+    elif settings.checkpoint and not settings.rerun:
+        problems.append(
+            "rerun=False forbids a checkpoint, since the stage runs again to go on from one. Drop one."
+        )
     if settings.validate is not None and not callable(settings.validate):
         problems.append("validate must be a function of the output.")
     if not isinstance(settings.skills, list | tuple) or not all(

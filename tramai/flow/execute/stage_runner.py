@@ -7,17 +7,20 @@ import math
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 from tramai.concurrency.threads import in_thread
 from tramai.core import logs
 from tramai.core.backoff import doubling, keep_trying
-from tramai.core.errors import DeadlineExceededError, ProviderError
+from tramai.core.errors import ApprovalRequired, DeadlineExceededError, ProviderError, StoreError
 from tramai.core.usage import NO_USAGE, total_cost
+from tramai.engine.scope import SCOPE, Scope, Suspended, inside
 from tramai.flow.define.graph import Graph
 from tramai.flow.define.signatures import wants_context
 from tramai.flow.events import DETAILED, Event
 from tramai.flow.execute.calls import CallLog, traceback_of
+from tramai.flow.execute.checkpoints.stage import StageCheckpoints
 from tramai.flow.execute.children import Parent, parenting
 from tramai.flow.execute.isolation import Exited, in_own_task, without_exit
 from tramai.flow.results import Failure, Reject
@@ -65,20 +68,41 @@ class StageRunner:
         self._feedback: str | None = None
         self._over = False
         self._is_attempting = False
+        self._attempt_number = 0
+        self._checkpoints: StageCheckpoints | None = None
 
     async def run(self) -> Event:
+        step, outer = self._step, SCOPE.get() or Scope()
+        scope = Scope(outer.charges, step=(step.run_id, step.id))
         try:
-            with parenting(Parent(self._step.run_id, self._adopt)):
-                return await self._attempts()
+            with parenting(Parent(step.run_id, self._adopt)), inside(scope):
+                refusal = await self._take_up() if self._settings.checkpoint else None
+                return (
+                    await self._attempts()
+                    if refusal is None
+                    else self._event("step.failed", failure=asdict(refusal))
+                )
         except asyncio.CancelledError:
             if self._is_attempting and self._step.recording in DETAILED:
-                self._record_calls(len(self._logs))
+                self._record_calls(self._attempt_number)
             self._emit(self._event("step.stopped", **self._spent()))
             raise
         finally:
             self._over = True
             if self._thread is not None:
                 self._thread.cancel()  # the thread itself goes on, and its result is dropped
+
+    async def _take_up(self) -> Failure | None:
+        """Go on from the step's earlier checkpoints, or give the reason not to."""
+        try:
+            checkpoints = self._checkpoints = StageCheckpoints(
+                self._step, lambda data: self._record(self._event("step.checkpoint", **data))
+            )
+        except StoreError as error:
+            return Failure("stage_error", self._step.id, str(error), error_type="StoreError")
+        self._attempt_number, self._feedback = checkpoints.log.attempt - 1, checkpoints.log.feedback
+        await checkpoints.forgive()
+        return checkpoints.unknown()
 
     async def _attempts(self) -> Event:
         outcome = await self._next_attempt()
@@ -95,7 +119,8 @@ class StageRunner:
 
     async def _next_attempt(self) -> Event:
         """The event that ends the step, or a `step.retried` if it has a retry left."""
-        step, forensic, attempt = self._step, self._step.recording == "forensic", len(self._logs) + 1
+        step, forensic, checkpoints = self._step, self._step.recording == "forensic", self._checkpoints
+        attempt = self._attempt_number = self._attempt_number + 1
         try:
             value = self._vertex.input.load(step.input)
         except Exception as error:
@@ -106,16 +131,32 @@ class StageRunner:
         result, details = await self._attempt(
             value, StepContext(self._graph, step, self._tell, self._feedback, attempt)
         )
+        is_waiting = False
+        if checkpoints is not None:  # whatever the stage has made of them, these stand
+            await checkpoints.log.written()
+            unknown = checkpoints.unknown()
+            result, is_waiting = unknown or result, unknown is None and bool(checkpoints.requests)
         self._is_attempting = False
-        is_last = not isinstance(result, Failure) or attempt > (self._settings.retries or 0)
+        is_last = is_waiting or not self._may_retry(result, attempt)
         if forensic or (is_last and step.recording in DETAILED):
             self._record_calls(attempt)
+        if checkpoints is not None and is_waiting:
+            return self._event("step.waiting", requests=checkpoints.requests, **self._spent())
         if not isinstance(result, Failure):
             return self._event("step.completed", **result, attempts=attempt, **self._spent())
+        if checkpoints is not None:
+            is_judged = result.code in _JUDGED
+            feedback = self._feedback if not is_judged else None if is_last else result.message
+            await checkpoints.failed(1 if is_last else attempt + 1, feedback, is_judged=is_judged)
         failed = {"failure": asdict(result), **(details if forensic else {})}
         if is_last:
             return self._event("step.failed", **failed, attempts=attempt, **self._spent())
         return self._event("step.retried", attempt=attempt, **failed)
+
+    def _may_retry(self, result: object, attempt: int) -> bool:
+        if not isinstance(result, Failure) or attempt > (self._settings.retries or 0):
+            return False
+        return result.code != "outcome_unknown" and result.error_type != ApprovalRequired.__name__
 
     async def _before_retry(self, retried: Event, *_: float) -> None:
         self._emit(retried)
@@ -132,16 +173,22 @@ class StageRunner:
         try:
             async with asyncio.timeout(self._settings.timeout) as timer:
                 with self._options():
-                    data = await self._produce(value, context)
+                    produce = partial(self._produce, value, context)
+                    data = await (
+                        produce() if self._checkpoints is None else self._checkpoints.around(produce)
+                    )
             if self._is_late(timer):
                 raise TimeoutError
             return data, {}
-        except (Exception, asyncio.CancelledError) as error:
+        except (Exception, asyncio.CancelledError, Suspended, BaseExceptionGroup) as error:
             task = asyncio.current_task()
             if task is not None and task.cancelling():
                 raise
             failure = self._failure(error, self._is_late(timer))
-            if failure.code == "stage_error":
+            is_stopped = self._checkpoints is not None and (
+                self._checkpoints.requests or self._checkpoints.unknown()
+            )
+            if failure.code == "stage_error" and not is_stopped:
                 ids: dict[str, Any] = {
                     "run_id": self._step.run_id,
                     "step_id": self._step.id,
@@ -168,7 +215,15 @@ class StageRunner:
         if isinstance(error, Exited):
             message = f"The stage called sys.exit({error.args[0]!r}). Have it return, or raise an exception."
             return Failure("stage_error", id, message, error_type="SystemExit")
+        if isinstance(error, ExceptionGroup) and (pauses := error.subgroup(ApprovalRequired)):
+            return self._failure(pauses.exceptions[0], is_late)
         name = type(error).__name__
+        if isinstance(error, ApprovalRequired):
+            tools = ", ".join(dict.fromkeys(each.name for each in error.calls))
+            message = (
+                f"{name}: {tools} needs approval. To pause the run for it, give the stage checkpoint=True."
+            )
+            return Failure("stage_error", id, message, error_type=name)
         retryable = (
             error.retryable if isinstance(error, ProviderError) else isinstance(error, DeadlineExceededError)
         )
@@ -249,7 +304,10 @@ class StageRunner:
         if not reports:
             return {}
         usage = sum((report.usage for report in reports), NO_USAGE)
-        return {"usage": asdict(usage), "cost": total_cost(report.cost for report in reports)}
+        cost = total_cost(report.cost for report in reports)
+        if self._checkpoints is not None:
+            usage, cost = self._checkpoints.not_journalled(usage, cost)
+        return {"usage": asdict(usage), "cost": cost}
 
     def _event(self, kind: str, **data: Json) -> Event:
         return Event(kind, time.time(), self._step.id, self._step.stage, data)

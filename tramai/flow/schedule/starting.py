@@ -28,7 +28,9 @@ class Starter:
 
     async def stage(self, step: Step, *, once: bool) -> Event:
         history = self._history
-        if step.id in history.awaited and (open := self._ask(step)):
+        if step.id in history.awaited and not self._has_answered_round(step):
+            open = self._ask(step)
+            await self._backend.commit()
             raise Waiting(open)
         if once and not self._force:
             self._check_never_began(step)
@@ -45,9 +47,7 @@ class Starter:
         event = await self._backend.perform(step)
         if event.kind == "step.waiting":
             history.add(event)
-            open = self._ask(step)
-            await self._backend.commit()
-            raise Waiting(open)
+            return await self.stage(step, once=once)  # which waits, unless answers came while it ran
         return event
 
     def enter(self, vertex: Vertex, step: Step) -> Json:
@@ -80,6 +80,15 @@ class Starter:
     def _start(self, step: Step) -> None:
         data = {"input": step.input} if step.recording in DETAILED else {}
         self._history.add(self.event("step.started", step, **data))
+
+    def _has_answered_round(self, step: Step) -> bool:
+        """Calls that run side by side each have a round of their own, and none waits for another's."""
+        requests, answers = (
+            self._history.awaited[step.id].data["requests"],
+            self._history.answers.get(step.id, {}),
+        )
+        unanswered = {each.get("round") for each in requests if each["id"] not in answers}
+        return any(each.get("round") not in unanswered for each in requests)
 
     def _ask(self, step: Step) -> list[str]:
         """Open the requests of a stage that waits for approvals, and give those that have no answer yet."""

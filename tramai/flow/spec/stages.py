@@ -21,6 +21,7 @@ DEFAULT_RULES: dict[str, Rule] = {
 WORK_RULES: dict[str, Rule] = {
     **DEFAULT_RULES,
     "rerun": FLAG,
+    "checkpoint": FLAG,
     "tools": NAMES,
     "skills": NAMES,
     "session": (
@@ -44,7 +45,7 @@ def read_settings(
 ) -> StageSettings:
     """`own` has what a given stage was declared with, which stands where the definition is silent."""
     settings: dict[str, Any] = {
-        key: fields[key] for key in ("retries", "timeout", "rerun", "tools") if key in fields
+        key: fields[key] for key in ("retries", "timeout", "rerun", "checkpoint", "tools") if key in fields
     }
     if "skills" in fields:
         for position, name in enumerate(fields["skills"]):

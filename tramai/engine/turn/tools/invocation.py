@@ -69,6 +69,7 @@ class Invocation:
             logs.log(logs.ERROR, "tramai.tool_failed", tool=request.name, exception=trace)
         elif error is not None:
             logs.log(logs.ERROR, "tramai.tool_failed", tool=request.name, exc_info=error)
+            call.observers.tell("_on_tool_exception", request.id, error)
         call.observers.event(
             "tool.called",
             tool=request.name,

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from hashlib import sha256
 from typing import NoReturn
@@ -14,7 +13,7 @@ from tramai.flow.execute.checkpoints.log import CheckpointLog
 from tramai.flow.schedule.step import Step
 from tramai.flow.values import Json
 
-# Seconds that calls running side by side get to catch up: to be made again, or to ask for their own approvals.
+# Seconds that other calls get to catch up: to be made again, or to ask for approvals of their own.
 PATIENCE = 1.0
 
 
@@ -28,7 +27,7 @@ class Attempt:
         self._unknown: str | None = None
         self._active: set[str] = set()
         self._parked: set[str] = set()
-        self._running: Counter[str] = Counter()  # rounds of tools, by call
+        self._running: set[str] = set()  # the calls whose tools are running
         self._is_ending = self._has_ended = False
         self._news = asyncio.Event()
 
@@ -44,13 +43,14 @@ class Attempt:
         return self._unknown
 
     async def enter(self, id: str, name: str) -> None:
-        self.check_not_ended()
+        if self._is_ending:
+            raise Suspended
         self.made[id] = name
         self._forcible.discard(id)
         self._active.add(id)
         self._news.set()
 
-    async def leave(self, id: str) -> None:
+    def leave(self, id: str) -> None:
         self._active.discard(id)
         self._news.set()
 
@@ -60,10 +60,10 @@ class Attempt:
             await self._check_made_again(f"{self.made[id]} may run no tool with an effect")
         if self._is_stopping():
             await self._suspend(id)
-        self._running[id] += 1
+        self._running.add(id)
 
-    async def end_tools(self, id: str) -> None:
-        self._running[id] -= 1
+    def end_tools(self, id: str) -> None:
+        self._running.discard(id)
         self._news.set()
 
     async def approvals(self, id: str, waiting: Sequence[ToolCall]) -> Mapping[str, bool]:
@@ -77,14 +77,17 @@ class Attempt:
         await self._suspend(id)
 
     async def finish_tools(self) -> None:
-        """The stage's own code has ended. Tools that it left running still get their results recorded."""
+        """Let no call and no tool begin, and wait until those tools that run have their results recorded."""
         self._is_ending = True
-        await self._until(lambda: not self._running.total())
+        self._news.set()
+        await self._until(lambda: self._has_ended or not self._running)
 
     async def check_may_complete(self) -> None:
         if not self.requests:
             new = [name for id, name in self.made.items() if id in self.log.calls]
-            await self._check_made_again(f"the stage cannot complete with {', '.join(dict.fromkeys(new)) or 'no call'}")
+            await self._check_made_again(
+                f"the stage cannot complete with {', '.join(dict.fromkeys(new)) or 'no call'}"
+            )
 
     def end(self) -> None:
         """A call that outlives this, as in a thread, can record nothing more, and so starts no tool."""
@@ -96,7 +99,7 @@ class Attempt:
             raise Suspended
 
     def _is_stopping(self) -> bool:
-        return self._is_ending or bool(self.requests) or self.unknown is not None
+        return self._is_ending or self.unknown is not None
 
     def _not_made_again(self) -> list[str]:
         return [id for id, call in self.log.calls.items() if call.has_acted and id not in self.made]
@@ -116,8 +119,8 @@ class Attempt:
         """Unwinding the stage cancels its other calls, so first their tools get to finish."""
         self._parked.add(id)
         self._news.set()
-        await self._until(lambda: self._has_ended or not self._running.total())
-        await self._until(lambda: self._has_ended or self._active <= self._parked, PATIENCE)
+        await self._until(lambda: self._is_stopping() or self._active <= self._parked, PATIENCE)
+        await self.finish_tools()
         raise Suspended
 
     async def _until(self, condition: Callable[[], bool], seconds: float | None = None) -> None:

@@ -16,7 +16,10 @@ def call_digest(operation: Operation, arguments: Mapping[str, Any]) -> str:
     """Of its service, its method and its arguments. A digest, as no interceptor has seen those."""
     roles = operation.roles
     names = [name for name in list(operation.signature.parameters)[1:] if name not in roles.private]
-    given = {name: _type_name(arguments[name]) if name in roles.types.values() else arguments[name] for name in names}
+    given = {
+        name: _type_name(arguments[name]) if name in roles.types.values() else arguments[name]
+        for name in names
+    }
     return sha256(_text([operation.service, operation.name, given]).encode()).hexdigest()[:24]
 
 
@@ -41,7 +44,9 @@ def _plain(value: Any) -> Any:
     if is_dataclass(value):
         return _plain({each.name: getattr(value, each.name) for each in fields(value)})
     if isinstance(value, Mapping):
-        return dict(sorted(((_text(key), _plain(each)) for key, each in value.items()), key=lambda pair: pair[0]))
+        return dict(
+            sorted(((_text(key), _plain(each)) for key, each in value.items()), key=lambda pair: pair[0])
+        )
     if isinstance(value, Set):
         return sorted(map(_text, value))
     if isinstance(value, list | tuple):

@@ -54,12 +54,16 @@ class CheckpointLog:
             for id in self.calls:
                 self.turn_of(id)
         except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise StoreError(f"The step's checkpoints are damaged ({error}). Restore the run from a backup.") from None
+            raise StoreError(
+                f"The step's checkpoints are damaged ({error}). Restore the run from a backup."
+            ) from None
 
     def turn_of(self, id: str) -> Turn | None:
         return None if (call := self.calls.get(id)) is None else read_turn(call.turn)
 
-    async def save(self, id: str, name: str, turn: Mapping[str, Any], usage: Usage, cost: float | None) -> None:
+    async def save(
+        self, id: str, name: str, turn: Mapping[str, Any], usage: Usage, cost: float | None
+    ) -> None:
         old = self.calls.get(id)
         if old is not None and old.turn == turn and usage == NO_USAGE:
             return
@@ -70,7 +74,7 @@ class CheckpointLog:
         await self.write(call=id, name=name, turn=text, usage=asdict(usage), cost=cost)
 
     async def write(self, **data: Json) -> None:
-        """A write is never given up halfway, or the next change would be made to a turn that was not stored."""
+        """A write is never given up halfway, or the next change would build on one that was not stored."""
         self._apply(data := {"version": VERSION, **data})
         before = self._writing.get(key := data.get("call", ""))
 
@@ -109,4 +113,4 @@ class CheckpointLog:
             self.calls[id] = Recorded(call.name, changed(call.turn, {"merge": {"round": _NONE_UNSAFE}}))
 
 
-_NONE_UNSAFE = {"merge": {"unsafe": {"set": {}}}}
+_NONE_UNSAFE: Json = {"merge": {"unsafe": {"set": {}}}}
