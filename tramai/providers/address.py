@@ -23,7 +23,7 @@ _SECRET_PARAMETER = re.compile(r"key|token|secret|sig|pass|auth|code|credential"
 # These say who pays, so none of the operator's goes with a tenant's key.
 _ACCOUNT_HEADERS = {
     *CREDENTIAL_HEADERS,
-    *("x-goog-api-key", "x-goog-user-project", "openai-organization", "openai-project"),
+    *("x-goog-user-project", "openai-organization", "openai-project"),
 }
 
 
@@ -46,7 +46,9 @@ class Address:
         self.withheld: Collection[str] = ()  # the headers of a user's client that must not be sent
         self.extra_headers = _checked(headers)  # the user's, which are in `headers` too
         own = {name.lower(): value for name, value in self.extra_headers.items()}
-        signed_in = signed_in or bool(own.keys() & {"authorization", "api-key", "x-api-key"})
+        signed_in = signed_in or bool(
+            own.keys() & {"authorization", "api-key", "x-api-key", "x-goog-api-key"}
+        )
         self.is_loopback = is_loopback(url.hostname or "")
 
         path = url.path.rstrip("/") or vendor.path
@@ -106,7 +108,8 @@ class Address:
         if self._is_dated_azure and not source.endswith("_TOKEN"):
             self._add_header("api-key", key, source)
             return
-        self._add_header("authorization", key, source, "Bearer ")
+        if self.vendor.key_is_bearer:
+            self._add_header("authorization", key, source, "Bearer ")
         for header in self.vendor.key_headers:
             self._add_header(header, key, source)
 

@@ -20,7 +20,7 @@ from tramai.providers.adapting.drafts import TO_RESPONSES, body_of, needs_respon
 from tramai.providers.adapting.llama_server import LlamaServer
 from tramai.providers.adapting.optional_fields import REMEDIES, Draft, Refusals, Remedy
 from tramai.providers.address import Address
-from tramai.providers.catalog import ANTHROPIC, AZURE, LLAMA_SERVER, Vendor
+from tramai.providers.catalog import AZURE, LLAMA_SERVER, Vendor
 from tramai.providers.failures import from_status
 from tramai.providers.http.rate_headers import report_headroom
 from tramai.providers.http.sdk import SdkTransport, client_package
@@ -40,6 +40,7 @@ from tramai.providers.wire.reasoning import claude_output_tokens
 if TYPE_CHECKING:
     from tramai.providers.http.direct import DirectTransport
 
+_SDKS = {"chat": "openai", "responses": "openai", "messages": "anthropic"}  # whose clients can carry a format
 _MAX_MESSAGE = 1000
 _DRAIN_SECONDS = 0.1
 _REQUEST_ID_HEADERS = frozenset({b"x-request-id", b"request-id", b"x-amzn-requestid"})
@@ -70,9 +71,11 @@ class HttpProvider:
         self._package = "httpx"
         signed_in = False
         if client is not None:
-            self._package = client_package(client, "anthropic" if home is ANTHROPIC else "openai")
+            self._package = client_package(client, _SDKS.get(home.api))
             if self._package == "httpx":
-                signed_in = client.auth is not None or "authorization" in client.headers
+                signed_in = client.auth is not None or any(
+                    name in client.headers for name in ("authorization", "x-goog-api-key")
+                )
             elif api_key is not None or base_url is not None:
                 raise ConfigurationError("Give api_key and base_url to the SDK's client, not beside it.")
             else:
@@ -185,7 +188,8 @@ class HttpProvider:
         assert wire is not None
         try:
             self._check_can_send(request)
-            body = with_extra_body(wire.write(request, self._vendor), request)
+            body = wire.write(request, self._vendor)
+            body = body if wire.writes_extra_body else with_extra_body(body, request)
             incoming = await self._transport.send(wire.path(request, False), wire.headers, body)
             report_headroom(incoming.response.headers)
             try:

@@ -21,7 +21,8 @@ class Vendor:
     path: str = ""  # added to a URL that has none
     key_variables: tuple[str, ...] = ()
     needs_key: bool = True
-    key_headers: tuple[str, ...] = ()  # that carry the key, beside Authorization
+    key_is_bearer: bool = True
+    key_headers: tuple[str, ...] = ()  # that carry the key as it is
     header_variables: tuple[tuple[str, str], ...] = ()
     api: str = "chat"
     has_responses_too: bool = False  # for the requests that its Chat Completions refuses

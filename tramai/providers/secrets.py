@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from tramai.core.masking import MASK, masked
 
-CREDENTIAL_HEADERS = ("authorization", "api-key", "x-api-key", "x-amz-security-token")
+CREDENTIAL_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key", "x-amz-security-token")
 # A shorter key is a placeholder such as "test" or "not-needed", which an honest reply may contain.
 _REALISTIC_LENGTH = 16
 # A reply keeps this much of a key, so that a stream need not hold back every word that ends in "s".

@@ -6,7 +6,9 @@ from functools import partial
 from tramai.core.errors import ConfigurationError
 from tramai.core.protocols.provider import Provider
 from tramai.providers.base import HttpProvider
+from tramai.providers.bedrock import BedrockProvider
 from tramai.providers.catalog import BY_PREFIX_ONLY, HOSTED, OLLAMA
+from tramai.providers.google import GoogleProvider
 from tramai.providers.hosted import AnthropicProvider
 from tramai.providers.local import LocalProvider
 
@@ -14,6 +16,8 @@ from tramai.providers.local import LocalProvider
 MAKERS: Mapping[str, Callable[..., Provider]] = {
     **{vendor.name: partial(HttpProvider, vendor) for vendor in (*HOSTED, OLLAMA, *BY_PREFIX_ONLY)},
     "anthropic": AnthropicProvider,
+    "google": GoogleProvider,
+    "bedrock": BedrockProvider,
     "local": LocalProvider,
 }
 PREFIXES = tuple(MAKERS)

@@ -14,6 +14,7 @@ _PRICED_VENDORS = {
     "anthropic": "anthropic",
     "azure": "azure",
     "gemini": "google",
+    "google": "google",
     "deepseek": "deepseek",
     "groq": "groq",
     "openrouter": "openrouter",

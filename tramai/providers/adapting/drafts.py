@@ -46,14 +46,22 @@ def with_extra_body(body: Json, request: ModelRequest) -> Json:
         if name == "stream":
             raise ConfigurationError('Remove "stream" from extra_body: the return type decides that.')
         ours = body.get(name)
-        if name == "tools" and isinstance(ours, list) and isinstance(value, list | tuple):
-            names = {_tool_name(tool) for tool in value} - {None}
-            value = [*(tool for tool in ours if _tool_name(tool) not in names), *value]
+        if name == "tools":
+            value = _joined(ours, value)
+        elif name == "toolConfig" and ours and isinstance(value, Mapping) and "tools" in value:  # Converse's
+            value = {**value, "tools": _joined(ours["tools"], value["tools"])}
         body[name] = {**ours, **value} if isinstance(ours, dict) and isinstance(value, Mapping) else value
     return body
+
+
+def _joined(ours: Any, theirs: Any) -> Any:
+    if not isinstance(ours, list) or not isinstance(theirs, list | tuple):
+        return theirs
+    names = {_tool_name(tool) for tool in theirs} - {None}
+    return [*(tool for tool in ours if _tool_name(tool) not in names), *theirs]
 
 
 def _tool_name(tool: Any) -> str | None:
     if not isinstance(tool, Mapping):
         return None
-    return words(tool.get("name")) or _tool_name(tool.get("function"))
+    return words(tool.get("name")) or _tool_name(tool.get("function") or tool.get("toolSpec"))

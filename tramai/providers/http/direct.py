@@ -4,7 +4,7 @@ import copy
 import functools
 import os
 import ssl
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 from urllib.request import getproxies
 
@@ -25,6 +25,10 @@ _HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "
 _LARGE_BODY = 1 << 19
 
 
+# Signs a request with this content, and gives the secrets that it used.
+Signer = Callable[[httpx.Request, bytes], Awaitable[list[str]]]
+
+
 class DirectTransport:
     errors: tuple[type[Exception], ...] = (
         httpx.HTTPError,
@@ -33,8 +37,8 @@ class DirectTransport:
         OSError,
     )
 
-    def __init__(self, address: Address, client: Any) -> None:
-        self._address = address
+    def __init__(self, address: Address, client: Any, sign: Signer | None = None) -> None:
+        self._address, self._sign = address, sign
         self._url = httpx.URL(address.url(""))
         self._targets: dict[str, tuple[httpx.URL, httpx.Headers]] = {}  # by path, as they are slow to parse
         self._client: httpx.AsyncClient | None = client
@@ -43,7 +47,7 @@ class DirectTransport:
     def at(self, address: Address) -> "DirectTransport":
         """A transport with other credentials, over the same connections."""
         other = copy.copy(self)
-        other._address, other._targets = address, {}
+        other._address, other._targets, other._sign = address, {}, None
         return other
 
     async def send(self, path: str, headers: Mapping[str, str], body: Mapping[str, Any]) -> Incoming:
@@ -70,8 +74,11 @@ class DirectTransport:
             for name in self._address.withheld:
                 request.headers.pop(name, None)
             guard_request(self._address, self._client, request)
+            used = [] if self._sign is None else await self._sign(request, content)
             response = await self._client.send(request, stream=True, follow_redirects=False)
-            return Incoming(response, self._address.secrets.with_headers(response.request.headers), url)
+            return Incoming(
+                response, self._address.secrets.with_headers(response.request.headers, *used), url
+            )
 
         request = httpx.Request(
             method, url, headers=headers, stream=httpx.ByteStream(content), extensions=_EXTENSIONS
@@ -83,7 +90,10 @@ class DirectTransport:
             request.headers["content-length"] = str(len(content))
         pool = self._pools.get(self._open)
         guard_request(self._address, pool, request)
-        return Incoming(await pool.exchange(request), self._address.secrets, url)
+        secrets = self._address.secrets
+        if self._sign is not None:  # after the guard, since finding credentials may ask a server too
+            secrets = secrets.with_headers({}, *await self._sign(request, content))
+        return Incoming(await pool.exchange(request), secrets, url)
 
     def translate(self, error: Exception) -> ProviderError:
         return connection_failure(error, self._address, httpx)

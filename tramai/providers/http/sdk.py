@@ -16,15 +16,19 @@ from tramai.providers.http.transport import CONNECT_TIMEOUT, Incoming, encode
 from tramai.providers.request_guard import guard_request
 
 
-def client_package(client: object, sdk: str) -> str:
+def client_package(client: object, sdk: str | None) -> str:
     """Which package `client` is from: "httpx" or `sdk`."""
     packages = {kind.__module__.partition(".")[0] for kind in type(client).__mro__}
     for package in ("httpx", sdk):
-        if package in packages and inspect.iscoroutinefunction(getattr(client, "post", None)):
+        if (
+            package is not None
+            and package in packages
+            and inspect.iscoroutinefunction(getattr(client, "post", None))
+        ):
             return package
+    wanted = "an httpx.AsyncClient" + (f" or an async client of the {sdk} package" if sdk else "")
     raise ConfigurationError(
-        f"client must be an httpx.AsyncClient or an async client of the {sdk} package, "
-        f"not {type(client).__module__}.{type(client).__name__}."
+        f"client must be {wanted}, not {type(client).__module__}.{type(client).__name__}."
     )
 
 

@@ -34,6 +34,7 @@ class EmbeddingFormat:
     write: Callable[[ModelRequest, Vendor], Json]
     read: Callable[[Any], Vectors]  # may index freely: what a wrong shape raises is translated
     limits: EmbeddingLimits
+    writes_extra_body: bool = False  # else its fields are added at the top of the body
     headers: Mapping[str, str] = field(default_factory=dict)
     stream_fields: Mapping[str, Any] = field(default_factory=dict)
 
