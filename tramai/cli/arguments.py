@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from tramai.cli.report import Exit
 from tramai.flow.events import RECORDINGS
 
-_RUNS = "tramai-runs.db"
+_RUNS, _CALLS = "tramai-runs.db", "tramai-calls.db"
 
 _EPILOG = """\
 examples:
@@ -17,12 +17,15 @@ examples:
   tramai answer r1 '{"ok": true}' --flow review:flow
   tramai run triage.json --file ticket.txt --text --stages shop:STAGES
   tramai replay r1 > r1.html
+  tramai call desk:Desk.classify text="My card is lost"
+  tramai eval desk:Desk.classify tickets.csv --expected intent --baseline main.json
 
-Results go to stdout, as JSON but for replay and graph. All else goes to stderr.
+Results go to stdout, as JSON but for replay, graph and eval. All else goes to stderr.
 
 exit codes:
-  0 completed, or done   1 failed   2 usage or configuration   3 paused
-  4 cancelled   5 busy elsewhere   6 a store or file failed   130 interrupted
+  0 completed, or done   1 failed, or worse than the baseline   2 usage or configuration   3 paused
+  4 cancelled   5 busy elsewhere   6 a store or file failed
+  7 eval could not get answers   130 interrupted
 """
 
 _FLOW = "MODULE:NAME of a Flow, importable from this folder, or a JSON file"
@@ -53,7 +56,34 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
     "--reason": {"metavar": "TEXT", "default": "", "help": "kept in the run's journal"},
     "--limit": {"metavar": "N", "type": int, "default": 100, "help": "how many (default: 100)"},
     "--runs": {"metavar": "PATH", "default": _RUNS, "help": f"the SQLite file of runs (default: {_RUNS})"},
-    "--namespace": {"metavar": "NAME", "help": "keeps one tenant's runs and sessions from another's"},
+    "--namespace": {"metavar": "NAME", "help": "keeps one tenant's runs and calls from another's"},
+    "method": {"metavar": "MODULE:Service.method", "help": "the module is importable from this folder"},
+    "pairs": {"metavar": "NAME=VALUE", "nargs": "*", "help": "plain text for a str, and else JSON"},
+    "--preview": {"action": "store_true", "help": "show the first request, and send nothing"},
+    "cases": {"metavar": "CASES", "help": "a CSV, TSV, JSON Lines or JSON file"},
+    "--expected": {
+        "metavar": "COLUMN",
+        "action": "append",
+        "help": "the answer's column (default: expected), or several that are its fields",
+    },
+    "--column": {"metavar": "PARAMETER=COLUMN", "action": "append", "help": "where an argument is"},
+    "--model...": {"metavar": "MODEL", "dest": "models", "action": "append", "help": "repeat it to compare"},
+    "--repeats": {"metavar": "N", "type": int, "default": 1, "help": "calls for each case (default: 1)"},
+    "--save": {"metavar": "FILE", "help": "write the evaluation as JSON, to be a baseline"},
+    "--baseline": {"metavar": "FILE", "help": "exit with 1 if the result is worse than this saved one"},
+    "--html": {"metavar": "FILE", "nargs": "?", "const": "-", "help": "write a page to FILE, or to stdout"},
+    "call_id": {"metavar": "CALL_ID", "nargs": "?", "help": "show this call in full"},
+    "--log": {"metavar": "PATH", "default": _CALLS, "help": f"the call log's file (default: {_CALLS})"},
+    "--label": {"metavar": "VALUE", "help": "record the call's right answer: JSON, or else plain text"},
+    "--method": {"metavar": "Service.method", "dest": "of", "help": "only this method's calls"},
+    "--failed": {"action": "store_true", "help": "only the calls that failed"},
+    "--since": {"metavar": "TIME", "help": "such as 2024-01-31 (in UTC) or 2024-01-31T09:30"},
+    "--spend": {
+        "metavar": "KEYS",
+        "nargs": "?",
+        "const": "namespace,method,route,day",
+        "help": "give totals by some of namespace,method,route,day (default: all four)",
+    },
 }
 
 _PLACE = "--runs --namespace"
@@ -68,6 +98,15 @@ _COMMANDS = {
     "delete": ("Delete a run, with all that it recorded", f"run_id {_PLACE}"),
     "replay": ("Print a run's replay, as one HTML page", f"run_id {_PLACE}"),
     "graph": ("Check a flow, and print its graph as Mermaid", "flow --stages"),
+    "call": ("Call a service's method once", "method pairs --preview --model --engine --namespace"),
+    "eval": (
+        "Measure a method on labelled cases",
+        "method cases --expected --column --model... --repeats --save --baseline --html --engine --namespace",
+    ),
+    "log": (
+        "List, show, label or total the calls in a call log",
+        "call_id --label --method --failed --since --limit --spend --html --log --engine --namespace",
+    ),
 }
 
 
@@ -79,7 +118,7 @@ class _Parser(argparse.ArgumentParser):
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = _Parser(
         prog="tramai",
-        description="Run flows, and look after their runs.",
+        description="Run flows and look after their runs; call and measure methods.",
         epilog=_EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
@@ -90,7 +129,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         command = commands.add_parser(name, help=summary, description=f"{summary}.", allow_abbrev=False)
         command.set_defaults(command=name)
         for argument in arguments.split():
-            command.add_argument(argument, **_ARGUMENTS[argument])
+            command.add_argument(argument.removesuffix("..."), **_ARGUMENTS[argument])
     if argv and argv[0] in _COMMANDS:
         # Only the intermixed way finds a VALUE that follows an option, but it loses a leading "--".
         command, words = commands.choices[argv[0]], argv[1:]

@@ -1,24 +1,28 @@
 """Carries out a parsed command line."""
 
 import asyncio
+import traceback
 from argparse import Namespace
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, ExitStack
 from dataclasses import asdict
 
-from tramai.cli import report, running
+from tramai.cli import call_log, quality, report, running
 from tramai.cli.loading import Named, load
 from tramai.cli.report import Exit, as_text, say, timestamp
 from tramai.cli.stores import has_runs, open_runs
-from tramai.core.errors import StoreError, TramaiError
+from tramai.core.errors import ConfigurationError, StoreError, TramaiError
 from tramai.flow import FlowRunner, RunBusyError, RunError
-from tramai.service.options import call_options
+from tramai.service.options import OptionKeywords, call_options
 
+_ON_METHODS = {"call": quality.call, "eval": quality.run_evaluations, "log": call_log.log}
 _EXITS = {RunBusyError: Exit.BUSY, StoreError: Exit.STORE}
 
 
 def execute(arguments: Namespace) -> tuple[Exit, str]:
     """The exit code, and the text for stdout."""
     try:
+        if arguments.command in _ON_METHODS:
+            return _on_method(arguments)
         named = load(arguments)
         if arguments.command == "graph" and named.flow:
             return Exit.COMPLETED, named.flow.to_mermaid().rstrip() + "\n"
@@ -34,6 +38,22 @@ def execute(arguments: Namespace) -> tuple[Exit, str]:
         return Exit.FAILED, ""
     except KeyboardInterrupt:
         return Exit.INTERRUPTED, ""
+
+
+def _on_method(arguments: Namespace) -> tuple[Exit, str]:
+    """A gate reads the code 1 as "worse", so nothing that goes wrong may end with it, as a crash would."""
+    namespace: OptionKeywords = {} if arguments.namespace is None else {"namespace": arguments.namespace}
+    try:
+        with ExitStack() as stack, call_options(**namespace):
+            return _ON_METHODS[arguments.command](arguments, stack)
+    except (ConfigurationError, StoreError):
+        raise
+    except TramaiError as error:
+        say(" ".join([f"tramai: {error}", *getattr(error, "__notes__", ())]))
+        return Exit.NO_ANSWER, ""
+    except (Exception, SystemExit):  # in the user's own validator, tool or interceptor
+        say(traceback.format_exc().rstrip())
+        return Exit.USAGE, ""
 
 
 async def _dispatch(arguments: Namespace, named: Named) -> tuple[Exit, str]:

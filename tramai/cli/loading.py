@@ -31,14 +31,14 @@ def load(arguments: Namespace) -> Named:
     flow, stages, engine = (getattr(arguments, name, None) for name in ("flow", "stages", "engine"))
     if engine is not None and arguments.model is not None:
         raise ConfigurationError("Give --model or --engine, not both: an engine has its own model.")
-    functions = {} if stages is None else _imported(stages, Mapping)
+    functions = {} if stages is None else imported(stages, Mapping)
     if flow is not None and is_file(flow):
         flow = Flow.from_spec(_read(flow, "Name a JSON file, or a Flow as MODULE:NAME."), stages=functions)
     elif flow is not None:
         if stages is not None:
             raise ConfigurationError("--stages is for flows in JSON. Leave it out.")
-        flow = _imported(flow, Flow)
-    engine = None if engine is None else _imported(engine, TramaiEngine)
+        flow = imported(flow, Flow)
+    engine = None if engine is None else imported(engine, TramaiEngine)
     return Named(flow, functions, engine, _given_text(arguments) if "value" in arguments else None)
 
 
@@ -82,7 +82,7 @@ def _read(path: str, fix: str) -> str:
         raise ConfigurationError(f"Cannot read {name}: it is not UTF-8 text. Save it as UTF-8.") from None
 
 
-def _imported(reference: str, kind: type) -> Any:
+def imported(reference: str, kind: type) -> Any:
     module_name, _, name = reference.partition(":")
     if module_name.endswith(".py") or not all(map(str.isidentifier, [*module_name.split("."), name])):
         raise ConfigurationError(

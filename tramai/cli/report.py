@@ -23,6 +23,7 @@ class Exit(IntEnum):
     CANCELLED = 4
     BUSY = 5
     STORE = 6
+    NO_ANSWER = 7
     INTERRUPTED = 130
 
 

@@ -1,5 +1,6 @@
 """`TramaiEngine`, the public face of a `Runtime`."""
 
+import inspect
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from typing import Any, Self, TypeVar
@@ -16,11 +17,13 @@ from tramai.core.protocols.provider import Provider
 from tramai.engine.binding import NEEDS_MEMORY
 from tramai.engine.checks import check_arguments
 from tramai.engine.hooks.interceptors import Interceptors
+from tramai.engine.preview import Preview
 from tramai.engine.proxy import create_proxy
 from tramai.engine.routes.registry import ProviderRegistry
 from tramai.engine.routes.route import Policies
 from tramai.engine.routes.router import Router
 from tramai.engine.runtime import Runtime
+from tramai.engine.service_method import ServiceMethod
 from tramai.resilience.breaker import CircuitBreaker
 from tramai.resilience.budget import TokenBudget
 from tramai.resilience.cache import InMemoryResponseCache
@@ -113,6 +116,25 @@ class TramaiEngine(Closing):
         """A working object for an `@ai_service` Protocol, or one `ConfigurationError` with every mistake."""
         self._runtime.check_open()
         return create_proxy(self._runtime, service)
+
+    def preview(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Preview:
+        """The first request that `method(*args, **kwargs)` would send. Nothing is sent or observed.
+
+            print(engine.preview(desk.classify, "My card is lost").messages)
+
+        Args:
+            method: A method of one of this engine's services. Options apply as they would to a call.
+
+        Returns:
+            The request's `route`, `messages`, `body` and `estimated_tokens`.
+
+        Raises:
+            ConfigurationError: `method` is not this engine's, or a real call would raise one before sending.
+        """
+        target = ServiceMethod.of(method, "preview")
+        if target.runtime is not self._runtime:
+            raise ConfigurationError(f"{target.name} is from another engine. Call preview on that one.")
+        return target.preview(inspect.signature(method).bind_partial(*args, **kwargs).arguments)
 
     # These two are awaited, but like any method they take the namespace when they are called.
 

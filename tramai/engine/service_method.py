@@ -8,13 +8,14 @@ from typing import Any
 
 from tramai.core.checks import mistakes
 from tramai.core.errors import ConfigurationError
-from tramai.engine.binding import Binding, with_chosen_types, with_overrides
+from tramai.engine.binding import Binding, with_chosen_types
 from tramai.engine.call import Call
 from tramai.engine.examples import example_messages
+from tramai.engine.preview import Preview, first_request
 from tramai.engine.proxy import _Method, _Proxy
 from tramai.engine.runtime import Runtime
 from tramai.service.definition import Operation
-from tramai.service.options import CURRENT, Options
+from tramai.service.options import Options
 
 
 @dataclass(frozen=True)
@@ -61,12 +62,12 @@ class ServiceMethod:
     @property
     def options(self) -> Options:
         """Those that a call made now would have."""
-        return CURRENT.get().under(self.proxy._tramai_options)
+        return self.method.configured(self.proxy)[1]
 
     @property
     def binding(self) -> Binding:
         """With the options' settings, and the answer's type if a partial chooses it."""
-        binding, choosers = self.method._binding, self.operation.roles.types.values()
+        binding, choosers = self.method.configured(self.proxy)[0], self.operation.roles.types.values()
         if choosers:
             arguments = {name: self.given.get(name, self.parameters[name].default) for name in choosers}
             if missing := [name for name, value in arguments.items() if value is inspect.Parameter.empty]:
@@ -75,7 +76,7 @@ class ServiceMethod:
                     f"Give it with functools.partial(method, {missing[0]}=...)."
                 )
             binding = with_chosen_types(self.runtime, binding, arguments)
-        return with_overrides(self.runtime, binding, self.options)
+        return binding
 
     def with_options(self, options: Mapping[str, Any]) -> "ServiceMethod":
         return replace(self, proxy=type(self.proxy)(self.proxy._tramai_options.under(Options.of(options))))
@@ -97,3 +98,6 @@ class ServiceMethod:
         bound = self.operation.signature.bind_partial(self.proxy)
         bound.arguments.update({**self.given, **arguments})
         return self.method.begin(self.proxy, bound.args[1:], bound.kwargs)
+
+    def preview(self, arguments: Mapping[str, Any]) -> Preview:
+        return self.runtime.thread.run(first_request(self.begin(arguments)))

@@ -34,7 +34,7 @@ async def run(call: Call) -> Any:
             if call.record is not None:
                 value = await _with_checkpoints(call, call.record)
             else:
-                value = await _finish(call, await _begin(call))
+                value = await _finish(call, await begin(call))
     except BaseException as error:
         if timeout.expired and isinstance(error, TimeoutError):
             raise await _fail(call, started, _too_late(call, seconds)) from None
@@ -42,11 +42,13 @@ async def run(call: Call) -> Any:
         raise
     report = _report(call, started, None)
     if call.observers.lanes:
+        call.observers.confide("on_value", value)
         await call.observers.complete(report, call.time_left())
     return Result(value, report) if call.binding.operation.returns.with_report else value
 
 
-async def _begin(call: Call) -> Turn:
+async def begin(call: Call) -> Turn:
+    """The turn as it stands before the call's first request."""
     if call.resumed is not None:
         take_up(call, call.resumed)
         return call.resumed
@@ -58,6 +60,8 @@ async def _begin(call: Call) -> Turn:
 
 async def _finish(call: Call, turn: Turn) -> Any:
     """Take the turn from wherever it stands to its answer, and store it."""
+    if call.observers.lanes:
+        call.observers.confide("on_opened", call.binding.operation.roles, call.arguments, turn.messages)
     settings, had_ended = call.binding.settings, turn.answer is not None
     is_alone = call.conversation_id is None and call.events is None and not settings.tools
     if had_ended:
@@ -80,7 +84,7 @@ async def _finish(call: Call, turn: Turn) -> Any:
 async def _with_checkpoints(call: Call, record: CallRecord) -> Any:
     async with record.active():
         if (turn := await recorded_turn(call, record)) is None:
-            inherit_results(turn := await _begin(call), record)
+            inherit_results(turn := await begin(call), record)
         try:
             return await _finish(call, turn)
         except Exception:

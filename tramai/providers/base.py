@@ -249,6 +249,11 @@ class HttpProvider:
             return FORMATS["responses"]
         return FORMATS[self._api or self._vendor.api]
 
+    def _first_body(self, request: ModelRequest, *, stream: bool) -> dict[str, Any]:
+        """What `_send` would try first, as far as that is known without asking the server."""
+        vendor = LLAMA_SERVER if self._llama is not None and self._llama.is_found else self._vendor
+        return body_of(self._refusals.avoided(Draft(request, vendor, self._format(request), stream)))
+
     async def _send(self, request: ModelRequest, *, stream: bool) -> tuple[Format, Incoming]:
         """A reply that the server has begun, and its format. Optional fields that it refuses are left out."""
         self._check_can_send(request)

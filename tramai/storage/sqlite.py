@@ -4,7 +4,7 @@ import os
 import time
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -34,6 +34,7 @@ class Database:
 
     `schema` has the statements that create the format's tables, whose names start with `tramai_`. They run
     once. With `synchronous="FULL"` a commit survives a power cut; with "NORMAL", only a crash.
+    A `private` file is its owner's alone to read.
 
     `upgrades` has, for each older version that can still be read, the statements that bring it up to date.
     The first write runs them. Inside a transaction, `stored_version` is the version that it sees.
@@ -49,6 +50,7 @@ class Database:
         upgrades: Mapping[int, Sequence[str]] | None = None,
         synchronous: Literal["NORMAL", "FULL"] = "FULL",
         busy_timeout: float = 30.0,
+        private: bool = False,
     ) -> None:
         if not isinstance(path, str | os.PathLike) or os.fspath(path) in ("", ":memory:"):
             raise ConfigurationError(f'path must name a file, such as "tramai.db", not {path!r}.')
@@ -56,7 +58,7 @@ class Database:
         self._format, self._version, self._schema = format, version, schema
         self._synchronous, self._busy_timeout = synchronous, busy_timeout
         self._upgrades, self.stored_version = upgrades or {}, version
-        self._closed = False
+        self._closed, self._private = False, private
         self._shared = ForkSafeConnection()
         weakref.finalize(self, self._shared.disconnect, wait=False)
         with self.read():
@@ -121,6 +123,9 @@ class Database:
     def _open(self) -> "Connection":
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
+            if self._private:
+                with suppress(FileExistsError):  # to open and close one in use would drop SQLite's locks
+                    self.path.touch(0o600, exist_ok=False)
             size = self.path.stat().st_size if self.path.is_file() else 0
         except OSError as error:
             raise self._error(error, _OTHER_FIX) from error
@@ -136,6 +141,9 @@ class Database:
             if not self._has_format(connection):
                 self._create(connection)
             self._use_wal(connection)
+            for ending in ("", "-wal", "-shm") if self._private else ():
+                with suppress(OSError):  # it is not there, or is another user's to decide on
+                    os.chmod(f"{self.path}{ending}", 0o600)
         except BaseException:
             connection.close()
             raise

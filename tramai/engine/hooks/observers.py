@@ -12,6 +12,7 @@ from tramai.concurrency.tasks import BackgroundTasks
 from tramai.concurrency.threads import resolved
 from tramai.core.plugins import CallContext, Observer
 from tramai.core.results import CallReport
+from tramai.engine.hooks.insiders import Insider
 from tramai.engine.hooks.log_lines import log_failed_hook
 
 PATIENCE = 5.0  # seconds that a call waits for its async hooks in all, and that closing the engine does
@@ -22,12 +23,12 @@ _STARTED = "on_call_started"
 class _Lane:
     """One observation's hooks, one at a time and in order, so a slow observer delays only itself."""
 
-    __slots__ = ("_background", "_is_cancelled", "_observation", "_waiting", "running")
+    __slots__ = ("_background", "_is_cancelled", "_observation", "_waiting", "is_insider", "running")
 
     def __init__(self, observation: object, background: BackgroundTasks) -> None:
         self._observation, self._background = observation, background
         self._waiting: deque[tuple[str, tuple[Any, ...]]] = deque()
-        self._is_cancelled = False
+        self._is_cancelled, self.is_insider = False, isinstance(observation, Insider)
         self.running: asyncio.Future[Any] | None = None
 
     def add(self, hook: str, arguments: tuple[Any, ...]) -> None:
@@ -104,6 +105,12 @@ class Observers:
     def tell(self, hook: str, *arguments: Any) -> None:
         for lane in self.lanes:
             lane.add(hook, arguments)
+
+    def confide(self, hook: str, *arguments: Any) -> None:
+        """Tell only the `Insider`s."""
+        for lane in self.lanes:
+            if lane.is_insider:
+                lane.add(hook, arguments)
 
     def event(self, name: str, /, **attributes: Any) -> None:
         self.tell("on_engine_event", f"tramai.{name}", attributes)

@@ -74,7 +74,7 @@ class _Checker:
                 )
         self._unused = {roles.conversation, *roles.types.values(), *method.given}
         self._parameters = {
-            name: _Parameter(each, names)
+            name: Parameter(each, names)
             for name, each in method.parameters.items()
             if name not in self._unused and name not in roles.private
         }
@@ -114,10 +114,13 @@ class _Checker:
         return arguments
 
 
-class _Parameter:
+class Parameter:
+    """Reads a value as a parameter's type."""
+
     def __init__(self, parameter: inspect.Parameter, names: Mapping[str, Any] | None) -> None:
         self._name, self.is_required = parameter.name, parameter.default is _EMPTY
         self._is_text = parameter.annotation is str
+        names = names or None
         try:
             adapter, _, schema = adapt(Any if parameter.annotation is _EMPTY else parameter.annotation, names)
         except TypeError:  # a call takes any value for it, so a case may too

@@ -1,0 +1,134 @@
+"""The subcommands that take a service's method: `call` and `eval`."""
+
+import json
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from tramai.cli.loading import imported
+from tramai.cli.report import Exit, as_text, say
+from tramai.core.cases import Case
+from tramai.core.checks import suggest
+from tramai.core.errors import ConfigurationError, StoreError, TramaiError
+from tramai.engine import steps
+from tramai.engine.engine import TramaiEngine
+from tramai.engine.service_method import ServiceMethod
+from tramai.quality import Evaluation, evaluate, load_cases
+from tramai.quality.cases.checking import Parameter
+from tramai.quality.cases.data import as_json
+
+
+def service_method(arguments: Namespace, stack: ExitStack, model: str | None = None) -> Callable[..., Any]:
+    """The method that MODULE:Service.method names, on `--engine` or else on a new engine for `model`."""
+    service, dot, name = arguments.method.rpartition(".")
+    if not dot or ":" not in service:
+        raise ConfigurationError(
+            f"{arguments.method!r} is not MODULE:Service.method, such as app.desk:Desk.classify."
+        )
+    declared = imported(service, type)
+    engine = (
+        TramaiEngine(model=model) if arguments.engine is None else imported(arguments.engine, TramaiEngine)
+    )
+    proxy = stack.enter_context(engine).create(declared)
+    methods = [each for each in vars(type(proxy)) if not each.startswith("_")]
+    if name not in methods:
+        raise ConfigurationError(f"{service} has no method {name!r}. {suggest(name, methods)}")
+    method: Callable[..., Any] = getattr(proxy, name)
+    return method
+
+
+def given_cases(arguments: Namespace) -> list[Case]:
+    """Those in CASES, by `--expected` and `--column`."""
+    expected = [name for each in arguments.expected or ["expected"] for name in each.split(",")]
+    columns = dict(_pairs(arguments.column or [], "PARAMETER=COLUMN"))
+    return load_cases(arguments.cases, expected[0] if len(expected) == 1 else expected, columns)
+
+
+def write_page(path: str, page: str) -> None:
+    try:
+        Path(path).write_text(page, "utf-8", errors="replace")
+    except OSError as error:
+        raise StoreError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def call(arguments: Namespace, stack: ExitStack) -> tuple[Exit, str]:
+    method = ServiceMethod.of(service_method(arguments, stack, arguments.model), "call")
+    if arguments.model is not None:
+        method = method.with_options({"model": arguments.model})
+    values = _values(method, arguments.pairs)
+    if arguments.preview:
+        shown = method.preview(values)
+        messages = [{"role": each.role, "content": each.content} for each in shown.messages]
+        return Exit.COMPLETED, as_text(asdict(shown) | {"messages": messages})
+    if method.operation.returns.stream:
+        raise ConfigurationError(f"{method.name} is a stream. Use a method that returns a whole answer.")
+    started = method.begin(values)
+    try:
+        value = method.runtime.thread.run(steps.run(started), started.caller)
+    except (ConfigurationError, StoreError):
+        raise
+    except TramaiError as error:
+        say(f"tramai: {error}")
+        return Exit.FAILED, ""
+    return Exit.COMPLETED, as_text(as_json(value.value if method.operation.returns.with_report else value))
+
+
+def _values(method: ServiceMethod, words: list[str]) -> dict[str, Any]:
+    """The parameter's type decides between text and JSON, as for a table's cell."""
+    parameters, values = method.parameters, {}
+    for name, text in _pairs(words, "NAME=VALUE"):
+        if name not in parameters:
+            raise ConfigurationError(f"{method.name} has no parameter {name!r}. {suggest(name, parameters)}")
+        try:
+            values[name] = Parameter(parameters[name], method.operation.local_names).read(text, is_text=True)
+        except ValueError as error:
+            raise ConfigurationError(str(error)) from None
+    for name, parameter in parameters.items():
+        if name not in values and parameter.default is parameter.empty:
+            raise ConfigurationError(f"{method.name} needs the argument {name!r}. Add {name}=VALUE.")
+    return values
+
+
+def _pairs(words: list[str], form: str) -> Iterator[tuple[str, str]]:
+    for word in words:
+        name, equals, value = word.partition("=")
+        if not equals:
+            raise ConfigurationError(f"{json.dumps(word)} is not {form}.")
+        yield name, value
+
+
+def run_evaluations(arguments: Namespace, stack: ExitStack) -> tuple[Exit, str]:
+    models = arguments.models or [None]
+    if len(models) > 1 and arguments.save:
+        raise ConfigurationError("--save keeps one evaluation. Give one --model with it.")
+    # All that can be wrong is found before the first call is paid for.
+    baseline = None if arguments.baseline is None else Evaluation.load(arguments.baseline)
+    cases, method = given_cases(arguments), service_method(arguments, stack, models[0])
+    options: list[dict[str, Any]] = [{} if model is None else {"model": model} for model in models]
+    for each in options:
+        _ = ServiceMethod.of(method, "eval").with_options(each).binding
+    results = [evaluate(method, cases, repeats=arguments.repeats, **each) for each in options]
+    parts = [str(each) for each in results]
+    for model, result in zip(models[1:], results[1:], strict=True):
+        parts.append(f"{model} against {models[0]}: {result.compare(results[0])}")
+    code = Exit.COMPLETED
+    for model, result in zip(models, results, strict=True) if baseline else ():
+        assert baseline is not None
+        parts.append(f"{model or 'This'} against the baseline: {result.compare(baseline)}")
+        try:
+            result.assert_no_worse_than(baseline)
+        except AssertionError as lost:
+            say(f"tramai: {lost}")
+            code = Exit.FAILED
+    if arguments.save:
+        results[0].save(arguments.save)
+    if arguments.html is not None:
+        first, *others = [baseline, *results] if baseline else results
+        if arguments.html == "-":
+            say("\n\n".join(parts))
+            return code, first.to_html(*others)
+        write_page(arguments.html, first.to_html(*others))
+    return code, "\n\n".join(parts) + "\n"

@@ -1,0 +1,184 @@
+"""A call as the log stores it, and as it gives it back."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple
+
+from pydantic_core import PydanticSerializationError, to_json
+
+from tramai.core.messages import Attachment, Message, ModelResponse, ToolCall
+from tramai.core.results import CallReport
+from tramai.core.usage import Usage
+from tramai.quality.cases.data import described
+from tramai.quality.cases.running import TRIAL
+from tramai.quality.log.observation import CallObservation, error_text
+
+_USAGE = frozenset(each.name for each in fields(Usage))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LoggedAttachment(Attachment):
+    """What the log keeps of an attachment: its name, its type, and the hash of its bytes or its URL."""
+
+    sha256: str
+
+
+@dataclass(frozen=True, slots=True)
+class LoggedAttempt:
+    """One request of a logged call. `duration` is `None` if it was cancelled."""
+
+    route: str
+    time: float
+    duration: float | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoggedCall:
+    """One call in a `SqliteCallLog`.
+
+    Attributes:
+        call_id: That of its report.
+        method: Such as "Desk.classify".
+        time: When it started, in seconds since 1970.
+        messages: Its last request and the reply, after the interceptors.
+        error: The error's type and text, or `None`.
+        report: Its report, without the error.
+        attempts: Each request, with its route, time and error.
+        arguments: As JSON data, if the log keeps arguments. So is `value`.
+        expected: Its label, if `is_labelled`.
+    """
+
+    call_id: str
+    method: str
+    namespace: str | None
+    conversation_id: str | None
+    time: float
+    usage: Usage
+    cost: float | None
+    error: str | None
+    metadata: Mapping[str, Any]
+    messages: list[Message] = field(repr=False)
+    report: CallReport = field(repr=False)
+    attempts: list[LoggedAttempt] = field(repr=False)
+    arguments: Mapping[str, Any] | None = field(repr=False)
+    value: Any = field(repr=False)
+    is_labelled: bool = False
+    expected: Any = field(default=None, repr=False)
+
+
+class Entry(NamedTuple):
+    """The columns of a call's row, and its details as JSON."""
+
+    call_id: str
+    time: float
+    method: str
+    namespace: str | None
+    conversation_id: str | None
+    route: str | None
+    failed: bool
+    is_trial: bool
+    tokens: int
+    cost: float | None
+    details: bytes
+
+
+def written(call: CallObservation) -> Entry:
+    context, report = call.context, call.report
+    messages = [_message(each.role, each) for each in call.messages]
+    if call.reply is not None:
+        messages.append(_message("assistant", call.reply))
+    elif not report.attempts:  # the answer came from the cache or a tuning
+        messages += [_message(each.role, each) for each in report.messages[-1:] if each.role == "assistant"]
+    details = {
+        "messages": messages,
+        "attempts": call.attempts,
+        "usage": report.usage,
+        "error": None if report.error is None else error_text(report.error),
+        "metadata": context.metadata,
+        "report": {
+            "attempts": report.attempts,
+            "tool_calls": report.tool_calls,
+            "finish_reason": report.finish_reason,
+            "cached": report.cached,
+            "duration": report.duration,
+            "request_id": report.request_id,
+            "model": report.model,
+        },
+        **call.values,
+    }
+    try:
+        encoded = to_json(details, fallback=repr, inf_nan_mode="strings")
+    except PydanticSerializationError:  # half of a Unicode character, or metadata that holds itself
+        metadata = {
+            str(key): each if type(each) is str else repr(each) for key, each in context.metadata.items()
+        }
+        encoded = json.dumps(details | {"metadata": metadata}, default=_as_dictionary).encode()
+    return Entry(
+        context.call_id,
+        call.time,
+        f"{context.service}.{context.method}",
+        storable(context.namespace),
+        storable(context.conversation_id),
+        report.route,
+        report.error is not None,
+        TRIAL in context.metadata,
+        report.usage.total_tokens,
+        report.cost,
+        encoded,
+    )
+
+
+def storable(text: str | None) -> str | None:
+    """SQLite refuses half of a Unicode character."""
+    return text and text.encode(errors="backslashreplace").decode()
+
+
+def _as_dictionary(value: Any) -> dict[str, Any]:
+    return {each.name: getattr(value, each.name) for each in fields(value)}
+
+
+def _message(role: str, message: Message | ModelResponse) -> dict[str, Any]:
+    data: dict[str, Any] = {"role": role, "content": message.content}
+    if message.tool_calls:
+        data["tool_calls"] = message.tool_calls
+    if isinstance(message, Message):
+        if message.attachments:
+            data["attachments"] = [described(each) for each in message.attachments]
+        if message.tool_call_id is not None:
+            data.update(tool_call_id=message.tool_call_id, is_error=message.is_error)
+    return data
+
+
+def read(entry: Entry, expected: str | None) -> LoggedCall:
+    details = json.loads(entry.details)
+    usage = Usage(**{name: count for name, count in details["usage"].items() if name in _USAGE})
+    report = details["report"] | {"tool_calls": _tool_calls(details["report"]["tool_calls"])}
+    return LoggedCall(
+        call_id=entry.call_id,
+        method=entry.method,
+        namespace=entry.namespace,
+        conversation_id=entry.conversation_id,
+        time=entry.time,
+        usage=usage,
+        cost=entry.cost,
+        error=details["error"],
+        metadata=details["metadata"],
+        messages=[_read_message(**each) for each in details["messages"]],
+        report=CallReport(usage, entry.cost, route=entry.route, call_id=entry.call_id, **report),
+        attempts=[LoggedAttempt(**each) for each in details["attempts"]],
+        arguments=details.get("arguments"),
+        value=details.get("value"),
+        is_labelled=expected is not None,
+        expected=None if expected is None else json.loads(expected),
+    )
+
+
+def _read_message(*, tool_calls: Sequence[Any] = (), attachments: Sequence[Any] = (), **rest: Any) -> Message:
+    files = tuple(LoggedAttachment(**each) for each in attachments)
+    return Message(**rest, tool_calls=_tool_calls(tool_calls), attachments=files)
+
+
+def _tool_calls(data: Sequence[Mapping[str, str]]) -> tuple[ToolCall, ...]:
+    return tuple(ToolCall(**each) for each in data)

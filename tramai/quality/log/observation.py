@@ -1,0 +1,74 @@
+"""Collects one call for the log. This runs on the call's path, so all that can wait is left to the writer."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from tramai.core.errors import ProviderError
+from tramai.core.messages import Message, ModelRequest, ModelResponse
+from tramai.core.plugins import CallContext
+from tramai.core.results import CallReport
+from tramai.engine.hooks.insiders import Insider
+from tramai.quality.cases.data import as_json
+from tramai.service.inputs.roles import Roles
+
+
+class CallObservation(Insider):
+    report: CallReport
+
+    def __init__(
+        self, context: CallContext, keeps_arguments: bool, ended: Callable[["CallObservation"], None]
+    ) -> None:
+        self.context, self.time = context, time.time()
+        self._keeps_arguments, self._ended = keeps_arguments, ended
+        self.messages: Sequence[Message] = ()
+        self.reply: ModelResponse | None = None  # to `messages`
+        self.attempts: list[dict[str, Any]] = []
+        # Copied at once, since the caller may change its objects before they are written.
+        self.values: dict[str, Any] = {}
+
+    def on_opened(self, roles: Roles, arguments: Mapping[str, Any], messages: Sequence[Message]) -> None:
+        self.messages = tuple(messages)
+        names = (*roles.sent, roles.history) if roles.history else roles.sent
+        if self._keeps_arguments and all(name in arguments for name in names):  # a resumed call may lack them
+            self.values["arguments"] = {name: as_json(arguments[name]) for name in names}
+
+    def on_value(self, value: Any) -> None:
+        if self._keeps_arguments:
+            self.values["value"] = as_json(value)
+
+    def on_engine_event(self, name: str, attributes: Mapping[str, Any]) -> None:
+        if name == "tramai.route.selected":
+            self.attempts.append({"route": attributes["route"], "time": time.time()})
+
+    def on_provider_request(self, request: ModelRequest) -> None:
+        self.messages, self.reply = request.messages, None
+
+    def on_provider_response(self, response: ModelResponse) -> None:
+        self.reply = response
+        self._end_attempt(response.route, None)
+
+    def on_provider_failure(self, error: ProviderError) -> None:
+        self._end_attempt(error.route, error_text(error))
+
+    def on_structured_parse_failure(self, raw: str, summary: str) -> None:
+        for attempt in reversed(self.attempts):
+            if "duration" in attempt and attempt["error"] is None:
+                attempt["error"] = f"The reply was not valid. {summary}"
+                return
+
+    def on_call_completed(self, report: CallReport) -> None:
+        self.report = report
+        if report.error is None and "value" not in self.values:  # it has paused, so it is no case
+            self.values.clear()
+        self._ended(self)
+
+    def _end_attempt(self, route: str | None, error: str | None) -> None:
+        """Attempts on different routes can overlap, so the one that ended need not be the last."""
+        running = [each for each in self.attempts if "duration" not in each]
+        for attempt in ([each for each in running if each["route"] == route] or running)[-1:]:
+            attempt.update(duration=time.time() - attempt["time"], error=error)
+
+
+def error_text(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
