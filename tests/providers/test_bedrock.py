@@ -294,3 +294,15 @@ async def test_a_tool_loop_moves_between_any_two_formats(first, second):
     {"gemini": check_gemini, "converse": check_converse}.get(second, len)(taken_over.json)
     assert b"Order 7 has shipped." in taken_over.body
     assert (b"OWN" in one.requests[1].body, b"OWN" in taken_over.body) == (first != "chat", False)
+
+
+@pytest.mark.parametrize("own_key", [None, False])
+async def test_a_tenants_key_goes_in_place_of_a_signature_or_the_operators_key(own_key):
+    with Server([Reply(converse("ok")), Reply(gemini("ok"))]) as server:
+        async with desk_at(server, api_key=own_key, api_keys={"bedrock": KEY}) as desk:
+            await desk.ask("Hi")
+        async with TramaiEngine(GoogleProvider(api_key="operator", base_url=server.url), model="m") as engine:
+            await with_options(engine.create(Desk), api_keys={"google": KEY}).ask("Hi")
+    amazon, google = (each.headers for each in server.requests)
+    assert (amazon["authorization"], "x-amz-security-token" in amazon) == (f"Bearer {KEY}", False)
+    assert (google["x-goog-api-key"], "authorization" in google) == (KEY, False)

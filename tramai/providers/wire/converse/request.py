@@ -22,6 +22,7 @@ from tramai.providers.wire.history import (
     titled_text,
 )
 from tramai.providers.wire.reasoning import claude_output_tokens, claude_thinking
+from tramai_structured.given.tools import for_tool
 
 _TAKES_AN_EFFORT = re.compile(r"openai\.gpt-|nova-([2-9])")
 _TAKES_CACHE_POINTS = re.compile(
@@ -147,6 +148,6 @@ def _specification(tool: ToolSpec) -> Json:
         "toolSpec": {
             "name": tool.name,
             **described,
-            "inputSchema": {"json": {"type": "object", **tool.parameters}},
+            "inputSchema": {"json": {"type": "object", **for_tool(tool.parameters)}},
         }
     }

@@ -12,6 +12,7 @@ from tramai.providers.catalog import Vendor
 from tramai.providers.wire.common import Json
 from tramai.providers.wire.gemini.names import to_gemini
 from tramai.providers.wire.history import arguments_text, base64_of, is_text, replay, titled_text
+from tramai_structured.given.tools import for_tool
 from tramai_structured.strict import strict_form
 
 # Gemini 3 demands a signature on a reply's first call, and takes this for a call that another model made.
@@ -95,7 +96,7 @@ def _said(message: Message, model: str, calls: dict[str, Json]) -> Iterator[Json
 
 
 def _declaration(tool: ToolSpec) -> Json:
-    parameters = {"type": "object", **tool.parameters}
+    parameters = {"type": "object", **for_tool(tool.parameters)}
     form = strict_form(parameters, "gemini")
     schema = parameters if form is None else form.schema
     return {"name": to_gemini(tool.name), "description": tool.description, "parametersJsonSchema": schema}
