@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
-from typing import NamedTuple
 
 
-class Bill(NamedTuple):
+@dataclass(slots=True)
+class Bill:
     """What a reply says about its price, beyond its tokens."""
 
     tier: str | None = None  # a service tier, speed or region with a price of its own

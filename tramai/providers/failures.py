@@ -39,6 +39,7 @@ _PERMANENT_CODE = re.compile(
     "|policy|content_filter|image|mismatch"
 )
 _FILTER_CODE = re.compile("content_?(filter|policy)|policy_?violation|bio_policy|cyber_policy|moderation")
+_FILTER_TEXT = re.compile("blocked by content filtering|flagged as potentially violating")
 _FULL_CONTEXT = re.compile(
     "context_length_exceeded|exceed_context_size|maximum context length|reduce the length of the messages"
     "|exceeded max context length|(prompt|input) is too long|input token count|number of tokens allowed"
@@ -95,7 +96,7 @@ def _error(message: str, said: _Said, retryable: bool | None) -> ProviderError:
     # One request is above a whole minute's limit. No wait helps, and smaller ones still pass.
     is_too_large = status in (413, 429) and text.startswith("request too large for")
     kind = ProviderError
-    if any(map(_FILTER_CODE.search, codes)) and (status or 0) < 500:
+    if (any(map(_FILTER_CODE.search, codes)) or _FILTER_TEXT.search(text)) and (status or 0) < 500:
         kind = FilterError
     elif status not in (401, 402, 429) and not is_too_large and _FULL_CONTEXT.search(text):
         kind = ContextWindowError
@@ -167,6 +168,8 @@ def _describe(error: Any) -> _Said:
     codes = list(dict.fromkeys(word for word in words if word not in ("", "error") and not word.isdigit()))
 
     said = error.get("message") or inner or error.get("detail") or error
+    if isinstance(said, list):  # FastAPI's errors echo the request, which would hide what they complain of.
+        said = [{k: v for k, v in e.items() if k != "input"} if isinstance(e, dict) else e for e in said]
     message = said if isinstance(said, str) else to_json(said).decode()
     for name in ("raw", "reasons"):  # what the vendor behind OpenRouter said, and why its filter refused
         if metadata.get(name):

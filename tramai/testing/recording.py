@@ -5,7 +5,7 @@ import json
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,7 +16,7 @@ from tramai.core.call_events import Reasoning
 from tramai.core.errors import ContextWindowError, FilterError, ProviderError, StoreError
 from tramai.core.messages import Message, ModelRequest, ModelResponse
 from tramai.core.protocols.provider import SchemaMode
-from tramai.core.usage import Usage
+from tramai.core.usage import NO_BILL, Bill, Usage, bill_of, billed
 from tramai.providers.secrets import Secrets
 
 _FORMAT = "tramai-recording"
@@ -63,6 +63,16 @@ class Reply:
     pieces: list[str | Reasoning] | None = None
     response: ModelResponse | None = None
     error: Failure | None = None
+    bill: Bill | None = None  # of the response's usage
+
+    def keep(self, response: ModelResponse) -> None:
+        self.response = replace(response, provider_data=None)
+        if response.usage is not None and (bill := bill_of(response.usage)) is not NO_BILL:
+            self.bill = bill
+
+    def __post_init__(self) -> None:
+        if self.bill is not None and self.response is not None and self.response.usage is not None:
+            billed(self.response.usage, self.bill)
 
 
 @dataclass

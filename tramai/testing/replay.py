@@ -78,7 +78,7 @@ class ReplayProvider:
             return _ending(self._recorded(request))
         with self._taking(request) as reply, recording():
             response: ModelResponse = await self._source.complete(request)
-            reply.response = replace(response, provider_data=None)
+            reply.keep(response)
             return response
 
     async def stream(self, request: ModelRequest, /) -> AsyncIterator[str | Reasoning | ModelResponse]:
@@ -99,7 +99,7 @@ class ReplayProvider:
                     if part is None:
                         return
                     if isinstance(part, ModelResponse):
-                        reply.response = replace(part, provider_data=None)
+                        reply.keep(part)
                     elif part:
                         reply.pieces.append(part)
                     yield part

@@ -128,6 +128,8 @@ def _key(call: Call, intercepted: Sequence[Message], extra_body: object) -> str:
     ]
     if call.earlier:  # only then, so that other calls keep their keys
         parts.append([(_described(message), message.is_error) for message in call.earlier])
+    if binding.settings.reasoning is not None:
+        parts.append({"reasoning": binding.settings.reasoning})
     if binding.escalation:
         parts.append({"escalate_to": cache_names(binding.escalation)})
     return hashlib.sha256(to_json(parts, fallback=repr)).hexdigest()

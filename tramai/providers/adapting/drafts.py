@@ -10,7 +10,7 @@ from tramai.core.messages import ModelRequest
 from tramai.providers.adapting.optional_fields import Draft, Remedy
 from tramai.providers.catalog import Vendor
 from tramai.providers.wire import FORMATS
-from tramai.providers.wire.common import Json, words
+from tramai.providers.wire.common import Json, objects, words
 from tramai.providers.wire.history import is_text
 from tramai.providers.wire.reasoning import openai_reasons
 
@@ -26,6 +26,9 @@ TO_RESPONSES = Remedy(
 def needs_responses(request: ModelRequest, vendor: Vendor) -> bool:
     """Whether Azure's Chat Completions is known to refuse the request."""
     if request.tools and re.match("gpt-[6-9]", request.model) and openai_reasons(request, vendor):
+        return True
+    added = objects((request.extra_body or {}).get("tools"))
+    if any(tool.get("type") not in ("function", "custom") for tool in added):  # the vendor's own
         return True
     attachments = (each for message in request.messages for each in message.attachments)
     return any(not (isinstance(each, Image) or is_text(each)) for each in attachments)

@@ -21,6 +21,8 @@ from tramai.providers.wire.common import Format
 from tramai.providers.wire.responses_request import LEAST_OUTPUT_TOKENS
 
 _MOST_REMEMBERED = 4096
+# A value out of range is the caller's mistake, which should be seen.
+_IN_RANGE = r"^(?!.*(maximum|minimum|less than|greater than|between|range|<=))"
 
 
 class Draft(NamedTuple):
@@ -72,7 +74,12 @@ def _schema(request: ModelRequest) -> Hashable:
 
 REMEDIES = (
     Remedy("stream_options", "stream_options|include_usage", _without_stream_options),
-    Remedy("temperature", "temperature", _setting(temperature=None), lambda r: (r.temperature, r.reasoning)),
+    Remedy(
+        "temperature",
+        f"{_IN_RANGE}.*temperature",
+        _setting(temperature=None),
+        lambda r: (r.temperature, r.reasoning),
+    ),
     Remedy("max_tokens", "max_completion_tokens", _habit(models_with_completion_tokens=ALWAYS)),
     Remedy("max_completion_tokens", "max_completion_tokens", _habit(models_with_completion_tokens="(?!)")),
     Remedy("output limit", "tokens.*(below minimum|>= 16)", _with_least_limit),

@@ -11,7 +11,7 @@ from tramai.concurrency.threads import in_thread
 from tramai.core.call_events import Reasoning
 from tramai.core.errors import ConfigurationError, ContextWindowError, ProviderError
 from tramai.core.extras import require
-from tramai.core.messages import ModelRequest, ModelResponse
+from tramai.core.messages import CONTEXT_FULL, ModelRequest, ModelResponse
 from tramai.core.protocols.provider import SchemaMode
 from tramai.core.tokens import DEFAULT_OUTPUT_TOKENS
 from tramai.providers.base import HttpProvider
@@ -87,7 +87,7 @@ class LocalProvider:
         with _explaining_overflow():
             self._check_length(request)
             wire = await self._wire(request.model)
-            return await wire.complete(_bounded(request))
+            return self._explained(await wire.complete(_bounded(request)))
 
     async def stream(self, request: ModelRequest, /) -> AsyncGenerator[str | Reasoning | ModelResponse]:
         with _explaining_overflow():
@@ -95,7 +95,7 @@ class LocalProvider:
             wire = await self._wire(request.model)
             async with aclosing(wire.stream(_bounded(request))) as pieces:
                 async for piece in pieces:
-                    yield piece
+                    yield self._explained(piece) if isinstance(piece, ModelResponse) else piece
 
     async def aclose(self) -> None:
         """Unload the models. A later request loads its model again."""
@@ -113,6 +113,13 @@ class LocalProvider:
                 f"A prompt of {length:,} characters exceeds the context size ({self._context_size} tokens).",
                 status=400,
             )
+
+    def _explained(self, response: ModelResponse) -> ModelResponse:
+        """llama.cpp says "length" also when it is the context that is full."""
+        used = response.usage.total_tokens if response.usage else 0
+        if response.finish_reason == "length" and used >= self._context_size - 1:
+            return replace(response, finish_detail=CONTEXT_FULL)
+        return response
 
     def _here(self) -> _Process:
         return self._process.get()

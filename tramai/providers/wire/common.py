@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from pydantic_core import to_json
@@ -124,7 +124,8 @@ def _with_cost(bill: Bill, usage: Json) -> Bill:
     upstream = details.get("upstream_inference_cost") if isinstance(details, dict) else None
     parts = [usage["cost"], upstream] if usage.get("is_byok") else [usage["cost"]]
     known = [part for part in parts if isinstance(part, int | float) and 0 <= part < _ABSURD_COUNT]
-    return bill._replace(
+    return replace(
+        bill,
         total=math.fsum(known),
         total_is_whole=len(known) == len(parts),
         total_is_openrouters=bool(usage.keys() & {"is_byok", "cost_details"}),
