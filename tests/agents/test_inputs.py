@@ -218,7 +218,7 @@ async def test_a_call_chooses_its_type_and_each_type_has_its_own_cache_entry():
     assert {said(provider, number)[-1] for number in range(5)} == {("user", "x")}
 
 
-@pytest.mark.parametrize("shape", [{"type": "object"}, threading.Thread, 3])
+@pytest.mark.parametrize("shape", [{"type": "object"}, threading.Thread, 3, "int", None])
 async def test_a_chosen_type_that_is_none_is_refused(shape):
     with pytest.raises(ConfigurationError, match="shape must be a type"):
         await made(Shapes)[0].one("x", shape)

@@ -80,7 +80,13 @@ def with_chosen_types(runtime: Runtime, binding: Binding, arguments: Mapping[str
     """`binding` with the answer's type that a call's `type[T]` arguments choose."""
     operation, problems = binding.operation, list[str]()
     types = {variable: arguments[name] for variable, name in operation.roles.types.items()}
-    types = {variable: type(None) if each is None else each for variable, each in types.items()}
+    for variable, name in operation.roles.types.items():
+        # Text would be evaluated as a type's name, and `None` would make every answer None.
+        if isinstance(types[variable], str | dict | None):
+            raise ConfigurationError(
+                f"{name} must be a type, such as Invoice, not a {type(types[variable]).__name__}. "
+                "For a JSON Schema, pass tramai_structured.from_schema(schema)."
+            )
     key = tuple(map(type_key, types.values()))
     if (known := binding.chosen.get(key)) is not None:
         return replace(binding, output=known[0], examples=known[1])

@@ -5,6 +5,7 @@ from dataclasses import replace
 from tramai.engine.call import Call
 from tramai.engine.scope import CallRecord
 from tramai.engine.turn.ending import show
+from tramai.engine.turn.vendor_pause import whole_text
 from tramai.engine.turn_state import Turn
 
 
@@ -21,11 +22,11 @@ async def recorded_turn(call: Call, record: CallRecord) -> Turn | None:
     if turn is None or not (turn.rounds or turn.repairs or turn.open_reply or turn.answer is not None):
         return None
     take_up(call, turn)
-    replies = [] if turn.open_reply is None else [turn.open_reply]
+    texts = [] if turn.open_reply is None else [whole_text(call, turn, turn.open_reply)]
     if call.binding.operation.returns.stream in ("text", "chunks"):  # these yield the text of every round
-        replies[:0] = [each for each in turn.kept if each.tool_calls]
-    for reply in replies:
-        await show(call, reply.content, call.binding.output.format(turn.mode))
+        texts[:0] = [each.content for each in turn.kept if each.tool_calls]
+    for text in texts:
+        await show(call, text, call.binding.output.format(turn.mode))
     return turn
 
 

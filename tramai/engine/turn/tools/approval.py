@@ -10,7 +10,7 @@ from tramai.engine.call import Call
 from tramai.engine.send.limits import Wait
 from tramai.engine.turn.saving.paused import write_state
 from tramai.engine.turn.saving.writing import checkpoint
-from tramai.engine.turn.tools.invocation import Invocation
+from tramai.engine.turn.tools.invocation import Invocation, read_arguments
 from tramai.engine.turn_state import OpenRound, Turn
 from tramai.tools.definition import ToolContext
 from tramai.tools.running import Outcome
@@ -28,7 +28,9 @@ async def ask_a_person(call: Call, turn: Turn, round: OpenRound, invocations: Se
             needs_approval = await _needs_approval(call, turn, each)
             round.approvals[each.request.id] = None if needs_approval else True
             if needs_approval:
-                round.shown[each.request.id] = shown = each.tool.as_shown(each.request.arguments)
+                round.shown[each.request.id] = shown = await read_arguments(
+                    call, each.request, each.tool.as_shown
+                )
                 each.request = replace(each.request, arguments=shown)
     if waiting := [
         each.request for each in invocations if round.approvals.get(each.request.id, True) is None

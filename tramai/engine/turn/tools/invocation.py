@@ -4,16 +4,23 @@ import json
 import re
 import time
 import traceback
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from hashlib import sha256
-from typing import Any
+from typing import Any, TypeVar
 
+from tramai.concurrency.bounded_threads import LONG_TEXT, off_the_loop
 from tramai.core import logs
 from tramai.core.messages import ToolCall
 from tramai.engine.call import Call
+from tramai.engine.send.limits import Wait
 from tramai.engine.turn_state import ToolResult, Turn
 from tramai.tools.definition import SideEffect, Tool, ToolContext
 from tramai.tools.running import Outcome
+
+T = TypeVar("T")
+
+_ARGUMENTS = Wait("the arguments of the tool {} to be validated")
 
 
 @dataclass(slots=True, repr=False)
@@ -80,6 +87,15 @@ class Invocation:
             arguments=request.arguments,
             result=self.result,
         )
+
+
+async def read_arguments(call: Call, request: ToolCall, read: Callable[[str], T]) -> T:
+    """This runs the validators of the user's types, so it runs where those of an answer do."""
+    text = request.arguments.strip() or "{}"
+    if call.caller is None and len(text) < LONG_TEXT:
+        return read(text)
+    call.deadline.waits_for(_ARGUMENTS, request.name)
+    return await (off_the_loop if call.caller is None else call.caller.run)(read, text)
 
 
 def key_of(request: ToolCall) -> str:

@@ -8,7 +8,6 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from tramai.concurrency.bounded_threads import LONG_TEXT, off_the_loop
 from tramai.core.call_events import ToolStarted
 from tramai.core.messages import Message, ToolCall
 from tramai.engine.call import Call
@@ -16,7 +15,7 @@ from tramai.engine.scope import Scope, inside
 from tramai.engine.send.limits import Wait
 from tramai.engine.turn.saving.writing import checkpoint
 from tramai.engine.turn.tools.approval import ask_a_person, ask_the_engine
-from tramai.engine.turn.tools.invocation import Invocation, key_of
+from tramai.engine.turn.tools.invocation import Invocation, key_of, read_arguments
 from tramai.engine.turn.tools.results import Results
 from tramai.engine.turn_state import Asker, OpenRound, Turn
 from tramai.service.options import applied
@@ -24,7 +23,6 @@ from tramai.tools.definition import Tool, ToolContext
 from tramai.tools.running import Outcome, failure, run_tool
 
 _TOOL = Wait("the tool {}", "Raise `deadline`, or give the tool a `timeout`, so that the model can go on.")
-_ARGUMENTS = Wait("the arguments of the tool {} to be validated")
 
 
 class FinalResult(NamedTuple):
@@ -87,7 +85,7 @@ class Round:
         elif self._reuses(invocation):
             return invocation
         try:
-            arguments = await self._read(tool, invocation.request.arguments.strip() or "{}")
+            arguments = await read_arguments(call, invocation.request, tool.read)
         except ValueError as error:
             text = f"The arguments are not valid, so the tool was not run. {error}"
             invocation.outcome = Outcome("invalid", text)
@@ -110,14 +108,6 @@ class Round:
             earlier.verdict, earlier.text, attachments=earlier.attachments, is_json=earlier.is_json
         )
         return True
-
-    async def _read(self, tool: Tool, text: str) -> Any:
-        """This runs the validators of the user's types, so it goes where an answer's do."""
-        caller = self._call.caller
-        if caller is None and len(text) < LONG_TEXT:
-            return tool.read(text)
-        self._call.deadline.waits_for(_ARGUMENTS, tool.name)
-        return await (off_the_loop if caller is None else caller.run)(tool.read, text)
 
     async def _run_together(self, invocations: Sequence[Invocation]) -> None:
         call, ready = self._call, []

@@ -1,13 +1,12 @@
 """What a stage's runner does about checkpoints, before, around and after each attempt."""
 
-import asyncio
 import math
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict
 from typing import Any, TypeVar
 
 from tramai.core.usage import Usage
-from tramai.engine.scope import SCOPE, Scope, inside
+from tramai.engine.scope import SCOPE, Scope, Suspended, inside
 from tramai.flow.execute.checkpoints.attempt import Attempt
 from tramai.flow.execute.checkpoints.log import CheckpointLog
 from tramai.flow.execute.checkpoints.records import Records
@@ -48,9 +47,7 @@ class StageCheckpoints:
             try:
                 with inside(outer._replace(records=Records(attempt))):
                     result = await produce()
-            except asyncio.CancelledError:
-                raise
-            except BaseException:
+            except (Exception, Suspended, BaseExceptionGroup):
                 await attempt.finish_tools()
                 raise
             await attempt.finish_tools()
