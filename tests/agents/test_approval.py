@@ -5,7 +5,8 @@ import logging
 import pickle
 import random
 from collections.abc import Iterator
-from typing import Protocol
+from decimal import Decimal
+from typing import Protocol, TypeVar
 
 import pytest
 
@@ -46,6 +47,7 @@ from tramai import (
 from tramai.testing import FakeProvider, streamed, tool_call
 from tramai_memory import MessageWindowChatMemory
 
+T = TypeVar("T")
 ran = []
 REFUND = tool_call("refund", order=1, amount=80)
 
@@ -139,6 +141,57 @@ async def test_a_person_is_shown_the_arguments_that_will_be_used():
     assert json.loads(paused.calls[0].arguments) == {"order": 1, "amount": 80}
     await resume(service.chat, paused.state, {"a": True})
     assert ran == [("refund", 1, 80, "guest")]
+
+
+async def test_a_decimal_is_shown_as_the_model_wrote_it():
+    @tool(needs_approval=True)
+    def pay(amount: Decimal) -> None:
+        ran.append(amount)
+
+    asks = ModelResponse("", [ToolCall("a", "pay", '{"amount": 80.10}')], finish_reason="tool_calls")
+    service = with_options(support(asks, "Done.")[0], tools=[pay])
+    paused = await pause(service.chat("Go"))
+    await resume(service.chat, paused.state, yes(paused))
+    assert (paused.calls[0].arguments, repr(ran)) == ('{"amount": 80.10}', "[Decimal('80.10')]")
+
+
+async def test_a_type_chosen_by_the_call_is_needed_again():
+    @ai_service
+    class Shapes(Protocol):
+        @operation("Go", tools=[refund])
+        def ask(self, shape: type[T], user: Private[str] = "") -> Stream[CallEvent[T]]: ...
+
+    service = TramaiEngine(FakeProvider([REFUND, [3]])).create(Shapes)
+    paused = await pause(collect(service.ask(list[int])))
+    with pytest.raises(ConfigurationError, match="the return type needs 'shape'"):
+        resume(service.ask, paused.state, yes(paused))
+    assert (await collect(resume(service.ask, paused.state, yes(paused), shape=list[int])))[-1].value == [3]
+
+
+async def test_a_pause_is_no_failure_in_spans_or_metrics():
+    pytest.importorskip("opentelemetry.sdk")
+    from tests.resilience.test_otel import Sdk
+
+    sdk = Sdk()
+    await pause(support(REFUND, observers=[sdk.observer])[0].chat("Go"))
+    assert [(span.status.is_ok, "error.type" in span.attributes) for span in sdk.spans()] == [
+        (True, False)
+    ] * 2
+
+
+def test_an_mcp_servers_tools_may_need_approval(tmp_path):
+    pytest.importorskip("mcp")
+    from tests.tools.test_mcp import Rig
+
+    rig = Rig(tmp_path)
+    with rig.stack:
+        desk = rig.desk(needs_approval=["add"])
+        assert desk.say("s_pid").isdigit()
+        with pytest.raises(ApprovalRequired, match=r"s\.add") as raised:
+            desk.say('s_add {"a": 2, "b": 3}')
+        assert resume(desk.say, raised.value.state, yes(raised.value)) == "5"
+        with pytest.raises(ConfigurationError, match=r"Did you mean 's\.add'"):
+            rig.desk(needs_approval=["s.ad"]).say("s_pid")
 
 
 async def test_an_invalid_call_needs_no_approval_and_the_engine_can_still_refuse():

@@ -58,9 +58,16 @@ class Call:
             )
         return self._context
 
-    def close(self, duration: float, error: BaseException | None) -> CallReport:
-        """The call's report. If no hook has seen its id, one is made only when the report is asked."""
-        return self.tally.close(_new_id if self._context is None else self._context.call_id, duration, error)
+    def close(self, duration: float, error: BaseException | None) -> None:
+        """If no hook has seen the call's id, one is made only when its report is asked for it."""
+        self.tally.close(_new_id if self._context is None else self._context.call_id, duration, error)
+
+    @property
+    def report(self) -> CallReport:
+        """Of a call that is closed."""
+        report = self.tally.report
+        assert report is not None
+        return report
 
     def time_left(self) -> float:
         return self.deadline.at - self.runtime.clock()

@@ -6,7 +6,7 @@ from typing import Any
 from tramai.concurrency.timeouts import Timeout
 from tramai.core import logs
 from tramai.core.errors import ApprovalRequired, DeadlineExceededError, TramaiError
-from tramai.core.results import CallReport, Result
+from tramai.core.results import Result
 from tramai.engine.call import Call
 from tramai.engine.hooks.log_lines import log_call
 from tramai.engine.scope import CallRecord, Suspended
@@ -40,11 +40,11 @@ async def run(call: Call) -> Any:
             raise await _fail(call, started, _too_late(call, seconds)) from None
         await _fail(call, started, error)
         raise
-    report = _report(call, started, None)
+    _close(call, started, None)
     if call.observers.lanes:
         call.observers.confide("on_value", value)
-        await call.observers.complete(report, call.time_left())
-    return Result(value, report) if call.binding.operation.returns.with_report else value
+        await call.observers.complete(call.report, call.time_left())
+    return Result(value, call.report) if call.binding.operation.returns.with_report else value
 
 
 async def begin(call: Call) -> Turn:
@@ -94,22 +94,22 @@ async def _with_checkpoints(call: Call, record: CallRecord) -> Any:
 
 
 async def _fail(call: Call, started: float, error: BaseException) -> BaseException:
-    report = _report(call, started, None if isinstance(error, ApprovalRequired | Suspended) else error)
+    _close(call, started, None if isinstance(error, ApprovalRequired | Suspended) else error)
+    report = call.report
     if isinstance(error, TramaiError):
         error.report = report
     await call.observers.complete(report, call.time_left())
     return error
 
 
-def _report(call: Call, started: float, error: BaseException | None) -> CallReport:
+def _close(call: Call, started: float, error: BaseException | None) -> None:
     level = logs.WARNING if isinstance(error, Exception) else logs.INFO
     context = call.context if logs.wants(level) else None
-    report = call.close(call.runtime.clock() - started, error)
+    call.close(call.runtime.clock() - started, error)
     if call.scope is not None and call.scope.charges is not None:
         call.scope.charges.extend(call.tally.all_charges())
     if context is not None:
-        log_call(level, context, report)
-    return report
+        log_call(level, context, call.report)
 
 
 def _too_late(call: Call, seconds: float) -> DeadlineExceededError:

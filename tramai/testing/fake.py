@@ -69,14 +69,14 @@ class FakeProvider:
             vectors = []  # the function embeds one text, and may have read any of the messages
         if len(vectors) <= 1:
             for message in request.messages[len(vectors) :]:
-                vectors += _vectors(await _arrived(await self._reply(replace(request, messages=[message]))))
+                vectors += _vectors(await _arrived(await self.__reply(replace(request, messages=[message]))))
         return Vectors(vectors, Usage(sum(text_tokens(each.content) for each in request.messages), 0))
 
     async def _next(self, request: ModelRequest) -> Any:
         self.requests.append(request)
-        return await self._reply(request)
+        return await self.__reply(request)
 
-    async def _reply(self, request: ModelRequest) -> Any:
+    async def __reply(self, request: ModelRequest) -> Any:
         if self._function is not None:
             return await resolved(self._function(request))
         try:

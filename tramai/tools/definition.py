@@ -98,13 +98,15 @@ class Tool:
     def as_shown(self, arguments: str) -> str:
         """Valid `arguments` as a person is shown them. Where `read` mends them, they are shown mended."""
         shown = to_json(self.read_data(arguments.strip() or "{}")).decode()
-        try:
-            is_same = json.loads(arguments, object_pairs_hook=list) == json.loads(
-                shown, object_pairs_hook=list
-            )
+        try:  # numbers are compared as values, and as text, which is how a Decimal is read
+            is_same = any(_parsed(arguments, number) == _parsed(shown, number) for number in (None, str))
         except ValueError:
             return shown
         return arguments if is_same else shown
+
+
+def _parsed(text: str, number: Callable[[str], Any] | None) -> Any:
+    return json.loads(text, object_pairs_hook=list, parse_float=number, parse_int=number)
 
 
 class ToolSource(ABC):

@@ -60,7 +60,8 @@ class Tally:
     model: str | None = None
     messages: Sequence[Message] = ()
     citations: Sequence[Citation] = ()
-    report: CallReport | None = None  # once the call has ended
+    _ending: tuple[str | Callable[[], str], float, BaseException | None] | None = None
+    _report: CallReport | None = None
 
     def charge(self, tariff: Tariff, usage: Usage) -> None:
         self.usage = self.usage + usage if self.charges else usage
@@ -83,11 +84,21 @@ class Tally:
     def total_cost(self) -> float | None:
         return _cost(self.all_charges(), self.before[1] if self.before else 0.0)
 
-    def close(
+    def close(self, call_id: str | Callable[[], str], duration: float, error: BaseException | None) -> None:
+        self._ending = call_id, duration, error
+
+    @property
+    def report(self) -> CallReport | None:
+        """Once the call has ended. It is made on first use, since most callers never ask."""
+        if self._report is None and self._ending is not None:
+            self._report = self._new_report(*self._ending)
+        return self._report
+
+    def _new_report(
         self, call_id: str | Callable[[], str], duration: float, error: BaseException | None
     ) -> CallReport:
-        has_more = self.inner_charges or self.before
-        self.report = CallReport(
+        has_more, cost_before = self.inner_charges or self.before, self.before[1] if self.before else 0.0
+        report = CallReport(
             self.usage,
             partial(_cost, self.charges),
             route=self.route,
@@ -101,12 +112,10 @@ class Tally:
             request_id=self.request_id,
             model=self.model,
             total_usage=self.total_usage() if has_more else ...,
-            total_cost=partial(_cost, self.all_charges(), self.before[1] if self.before else 0.0)
-            if has_more
-            else ...,
+            total_cost=partial(_cost, self.all_charges(), cost_before) if has_more else ...,
         )
-        attach_turn(self.report, self.messages, self.citations)
-        return self.report
+        attach_turn(report, self.messages, self.citations)
+        return report
 
 
 def _cost(charges: list[Charge], before: float | None = 0.0) -> float | None:
