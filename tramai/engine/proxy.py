@@ -104,9 +104,12 @@ class _Method:
     def configured(self, proxy: _Proxy) -> tuple[Binding, Options]:
         """The options that are in force for a call made now, and the binding under them."""
         options = CURRENT.get().under(proxy._tramai_options)
-        return with_overrides(
-            self._runtime, self._binding, options
-        ) if options.values else self._binding, options
+        runtime, binding = self._runtime, self._binding
+        if runtime.require_namespace:
+            runtime.check_namespace(options.namespace)
+        if options.values or binding.needs_keys:
+            binding = with_overrides(runtime, binding, options)
+        return binding, options
 
     def new_call(
         self,
@@ -161,7 +164,7 @@ def create_proxy(runtime: Runtime, service: Callable[..., T]) -> T:
     members: dict[str, Any] = {"__module__": service.__module__, "__doc__": service.__doc__}
     # A missing key is one mistake, however many operations it stops.
     places: dict[str, list[str]] = {}
-    for operation in read_service(declared, problems):
+    for operation in runtime.overrides.apply(service.__name__, read_service(declared, problems), problems):
         found: list[str] = []
         if binding := bind(runtime, operation, found):
             members[operation.name] = _Method(runtime, binding)

@@ -1,5 +1,6 @@
 """`Flow`: declares stages and routes. Nothing is checked until `check`, which lists every mistake."""
 
+import os
 import warnings
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from typing import Any, Generic, Literal, Protocol, TypedDict, TypeVar, Unpack, overload
@@ -28,6 +29,8 @@ from tramai.flow.define.nodes import (
     unwrapped,
 )
 from tramai.flow.results import Failure
+from tramai.flow.spec.files import read_file
+from tramai.flow.spec.misfits import misfits
 from tramai.flow.spec.reader import read_spec
 
 In = DefaultTypeVar("In", default=Any)
@@ -132,6 +135,24 @@ class Flow(Declaration, Generic[In, Out]):
     ) -> "Flow[Any, Any]":
         """A checked flow from JSON or a dictionary. `stages` has the functions and flows that it may name."""
         return read_spec(Flow, spec, {} if stages is None else stages)
+
+    @classmethod
+    def from_file(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        stages: "Mapping[str, Callable[..., Any] | Flow[Any, Any]] | None" = None,
+    ) -> "Flow[Any, Any]":
+        """A checked flow from a file of JSON or YAML.
+
+        Args:
+            path: The file. It is YAML if its name ends in `.yaml` or `.yml`, which needs `tramai[yaml]`.
+            stages: The functions and flows that the definition may name.
+
+        Raises:
+            ConfigurationError: The file cannot be read, or has mistakes. All are listed, with their places.
+        """
+        return read_spec(Flow, read_file(path), {} if stages is None else stages)
 
     def __repr__(self) -> str:
         return f"<Flow {self.name} {self.version}>"
@@ -260,10 +281,12 @@ class Flow(Declaration, Generic[In, Out]):
 
         Warns:
             UserWarning: For each thing that is allowed but can never happen, such as a condition that
-                the schemas rule out, or a timeout route from a step with no timeout.
+                the schemas rule out, a route whose types cannot fit, or a timeout route from a step with
+                no timeout.
         """
         self._has_warned = False
-        self._graph()
+        for misfit in misfits(self._graph()):
+            warnings.warn(f"In the flow {self.name!r}: {misfit}", UserWarning, stacklevel=2)
 
     def to_mermaid(self) -> str:
         """The stages and routes as a Mermaid flowchart. The flow is checked first."""

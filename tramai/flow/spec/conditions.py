@@ -47,7 +47,7 @@ _ORDERED: Rule = ("a number or a string", lambda value: _is_number(value) or isi
 _COUNT: Rule = ("a whole number of 0 or more", lambda value: type(value) is int and value >= 0)
 
 # Each has its sign or words, what `value` must be, and its test.
-_OPS: dict[str, tuple[str, Rule, Callable[[Json, Json], bool]]] = {
+OPS: dict[str, tuple[str, Rule, Callable[[Json, Json], bool]]] = {
     "eq": ("==", ANYTHING, _same),
     "ne": ("!=", ANYTHING, lambda a, b: not _same(a, b)),
     "lt": ("<", _ORDERED, _ordered(operator.lt)),
@@ -62,8 +62,9 @@ _OPS: dict[str, tuple[str, Rule, Callable[[Json, Json], bool]]] = {
     "max_length": ("has length <=", _COUNT, lambda a, b: isinstance(a, str | list | dict) and len(a) <= b),
     "exists": ("exists:", FLAG, lambda a, b: (a is not MISSING and a is not None) == b),
 }
-_OPS |= {op[0]: op for op in _OPS.values() if not op[0][0].isalpha()}
+OPS |= {op[0]: op for op in OPS.values() if not op[0][0].isalpha()}
 
+RULES = {"path": TEXT, "op": TEXT, "value": ANYTHING, "value_from": TEXT}
 _WRONG = Condition(lambda _: False, "")
 
 
@@ -85,16 +86,28 @@ def read_condition(given: Json, place: str, found: Mistakes) -> Condition:
 
 
 def _comparison(given: Json, place: str, found: Mistakes) -> Condition:
-    fields = found.fields(place, given, {"path": TEXT, "op": TEXT, "value": ANYTHING}, ("op",))
+    fields = found.fields(place, given, RULES, ("op",))
     path = read_path(fields.get("path", ""), within(place, "path"), found)
-    if (op := fields.get("op")) not in _OPS:
+    if (op := fields.get("op")) not in OPS:
         if op is not None:
-            found.unknown(within(place, "op"), "op", op, _OPS)
+            found.unknown(within(place, "op"), "op", op, OPS)
         return _WRONG
-    sign, rule, test = _OPS[op]
+    sign, rule, test = OPS[op]
+    subject = "the output" if path.text in ("", "$") else path.text
+    if "value_from" in given:
+        if "value" in given or op == "exists":
+            beside = '"value"' if "value" in given else 'the op "exists"'
+            found.add(within(place, "value_from"), f"This cannot stand beside {beside}. Keep one.")
+        other = read_path(fields.get("value_from", ""), within(place, "value_from"), found)
+
+        def holds(sources: Sources) -> bool:
+            if (wanted := other.find(sources)) is MISSING or not rule[1](wanted):
+                return sign == "!="
+            return test(path.find(sources), wanted)
+
+        return Condition(holds, f"{subject} {sign} {other.text}")
     value = {"value": fields["value"]} if "value" in fields else {"value": True} if op == "exists" else {}
     wanted = found.fields(place, value, {"value": rule}, ("value",)).get("value")
-    subject = "the output" if path.text in ("", "$") else path.text
     return Condition(
         lambda sources: test(path.find(sources), wanted),
         f"{subject} {sign} {to_json(wanted).decode()}",

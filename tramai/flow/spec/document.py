@@ -15,7 +15,7 @@ MAX_VALUES = 20_000
 MAX_DEPTH = 48
 
 
-class _Pairs(tuple[tuple[str, Any], ...]):
+class Pairs(tuple[tuple[str, Any], ...]):
     """An object as it was written, with any key that is there twice."""
 
 
@@ -23,7 +23,7 @@ def read_document(spec: object, found: Mistakes) -> dict[str, Json]:
     """A copy that shares nothing with `spec`."""
     if isinstance(spec, str | bytes):
         spec = _parse(spec)
-    if not isinstance(spec, Mapping | _Pairs):
+    if not isinstance(spec, Mapping | Pairs):
         raise ConfigurationError(
             f"A flow definition is a JSON object, as text, bytes or a dictionary, not {type(spec).__name__}."
         )
@@ -38,20 +38,20 @@ def read_document(spec: object, found: Mistakes) -> dict[str, Json]:
 
 def _parse(text: str | bytes) -> object:
     if len(text) > MAX_SIZE:
-        raise _over(f"{MAX_SIZE:,} characters")
+        raise over(f"{MAX_SIZE:,} characters")
     try:
         return json.loads(
-            text.removeprefix("\ufeff") if isinstance(text, str) else text, object_pairs_hook=_Pairs
+            text.removeprefix("\ufeff") if isinstance(text, str) else text, object_pairs_hook=Pairs
         )
     except RecursionError:
-        raise _over(f"{MAX_DEPTH} levels") from None
+        raise over(f"{MAX_DEPTH} levels") from None
     except UnicodeError as error:
         raise ConfigurationError(f"The flow definition is not Unicode ({error}). Save it as UTF-8.") from None
     except ValueError as error:
         raise ConfigurationError(f"The flow definition is not valid JSON. {error}") from None
 
 
-def _over(limit: str) -> ConfigurationError:
+def over(limit: str) -> ConfigurationError:
     return ConfigurationError(f"A flow definition may have at most {limit}. Make it smaller.")
 
 
@@ -64,10 +64,10 @@ class _Copier:
     def copy(self, value: object, place: str, depth: int) -> Json:
         self._values += 1
         if self._values > MAX_VALUES:
-            raise _over(f"{MAX_VALUES:,} values")
+            raise over(f"{MAX_VALUES:,} values")
         if depth > MAX_DEPTH:
-            raise _over(f"{MAX_DEPTH} levels")
-        if isinstance(value, Mapping | _Pairs):
+            raise over(f"{MAX_DEPTH} levels")
+        if isinstance(value, Mapping | Pairs):
             return self._object(value.items() if isinstance(value, Mapping) else value, place, depth)
         if isinstance(value, list | tuple):
             return [self.copy(item, f"{place}[{n}]", depth + 1) for n, item in enumerate(value)]
@@ -102,7 +102,7 @@ class _Copier:
     def _text(self, text: str, place: str) -> str:
         self._size += len(text)
         if self._size > MAX_SIZE:
-            raise _over(f"{MAX_SIZE:,} characters")
+            raise over(f"{MAX_SIZE:,} characters")
         if (whole := text.encode(errors="replace").decode()) != text:
             self._found.add(place, "The text has half of a surrogate pair. Remove it.")
         return whole

@@ -5,7 +5,7 @@ from functools import cache
 
 from tramai.flow.define.graph import Graph, Vertex
 from tramai.flow.results import Failure
-from tramai.flow.spec.conditions import _OPS
+from tramai.flow.spec.conditions import OPS
 from tramai.flow.spec.lookups import Path, read_path
 from tramai.flow.spec.mistakes import Mistakes, shown, within
 from tramai.flow.spec.reach import Reach, Wanted, type_of
@@ -86,7 +86,7 @@ def _in_condition(condition: Json, sources: Sources, place: str) -> Iterator[str
 
 
 def _matching(op: str, value: Json) -> Wanted:
-    test = _OPS["eq" if op in ("ne", "!=") else op][2]
+    test = OPS["eq" if op in ("ne", "!=") else op][2]
     if op == "contains":
         needed = _SIZED if isinstance(value, str) else {"array"}
     else:

@@ -32,12 +32,24 @@ _SETTINGS: dict[str, Rule] = {
     "temperature": ("a number from 0 to 2", lambda value: type(value) in (int, float) and 0 <= value <= 2),
     "max_tokens": whole(1, 1_000_000),
     "tools": NAMES,
+    "max_tool_rounds": whole(0, 100),
+    "max_repairs": whole(0, 10),
 }
 PROMPT_RULES = {"prompt": TEXT, "system": TEXT, "notes": whole(0, 1000), **_SETTINGS}
 
 
+def read_prompts(given: dict[str, Json], place: str, found: Mistakes) -> dict[str, str]:
+    """One with a mistake is kept as empty text, so that its stages do not repeat the mistake."""
+    texts, prompts = found.fields(place, given, dict.fromkeys(given, TEXT)), {}
+    for name in given:
+        before = len(found.lines)
+        Template(text := texts.get(name, ""), within(place, name), found)
+        prompts[name] = text if len(found.lines) == before else ""
+    return prompts
+
+
 def prompt_function(
-    name: str, fields: dict[str, Json], input: Any, output: Any, place: str, found: Mistakes
+    name: str, fields: dict[str, Json], goal: str, input: Any, output: Any, place: str, found: Mistakes
 ) -> Callable[..., Any]:
     prompt = Template(fields.get("prompt", ""), within(place, "prompt"), found)
     system = Template(fields.get("system", ""), within(place, "system"), found)
@@ -53,6 +65,8 @@ def prompt_function(
             parts.append("notes:" + "".join(f"\n- {as_text(note)}" for note in notes))
         if context.feedback:
             parts.append(f"An earlier answer was rejected:\n{context.feedback}")
+        if goal:
+            instructions = f"{instructions}\n\nThe goal of this flow: {goal}".lstrip()
         return await service.answer("\n\n".join(filter(None, parts)), instructions)
 
     service = _service(name, output, {key: fields[key] for key in _SETTINGS if key in fields})

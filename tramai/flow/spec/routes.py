@@ -17,7 +17,7 @@ def _is_names(value: Json) -> bool:
     return isinstance(value, str) or bool(NAMES[1](value) and 0 < len(value) <= 200)
 
 
-_RULES: dict[str, Rule] = {
+RULES: dict[str, Rule] = {
     "from": TEXT,
     "to": ("a stage's name, or a list of 1 to 200", _is_names),
     "join": TEXT,
@@ -31,7 +31,7 @@ _RULES: dict[str, Rule] = {
 
 def read_route(given: Json, stages: Collection[str], place: str, found: Mistakes) -> DeclaredRoute | None:
     """A wrong target becomes END, so that the rest of the graph can still be checked."""
-    fields = found.fields(place, given, _RULES, ("from", "to"))
+    fields = found.fields(place, given, RULES, ("from", "to"))
 
     def stage(name: str, at: str, special: str) -> str | None:
         if name == special or (name in stages and name not in ("START", "END")):

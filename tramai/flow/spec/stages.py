@@ -29,13 +29,13 @@ WORK_RULES: dict[str, Rule] = {
         lambda value: isinstance(value, dict) and "$value" not in value,
     ),
 }
+SKILL_RULES = {"instructions": TEXT, "version": TEXT, "description": TEXT}
 
 
 def read_skills(given: dict[str, Json], place: str, found: Mistakes) -> dict[str, Skill]:
     skills = {}
     for name, each in given.items():
-        rules = {"instructions": TEXT, "version": TEXT, "description": TEXT}
-        fields = found.fields(within(place, name), each, rules, ("instructions",))
+        fields = found.fields(within(place, name), each, SKILL_RULES, ("instructions",))
         skills[name] = Skill(name, fields.get("instructions", ""), fields.get("version", "1"))
     return skills
 

@@ -29,10 +29,23 @@ class Codec:
     def signature(self) -> Json:
         return signature(self.type, self._names)
 
+    @property
+    def is_data(self) -> bool:
+        """Whether the type came as a JSON Schema, which converts nothing."""
+        return any(isinstance(each, WithJsonSchema) for each in get_args(self.type))
+
+    @property
+    def converts_input(self) -> bool:
+        """Whether a validator of the user's sees a value first, so that it may be of any shape."""
+        node: Any = None if self.is_data else self._adapter.core_schema
+        while node and node["type"] not in ("function-before", "function-wrap", "function-plain"):
+            node = node.get("schema")
+        return bool(node)
+
     @cached_property
     def stored_schema(self) -> Json:
         """Of what `dump` gives. Unlike `schema`, it has no aliases, and a model has only its own fields."""
-        if any(isinstance(each, WithJsonSchema) for each in get_args(self.type)):  # it came as data
+        if self.is_data:
             return self.schema
         try:
             return self._adapter.json_schema(by_alias=False, mode="serialization", schema_generator=_Closed)
