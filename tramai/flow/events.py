@@ -1,22 +1,30 @@
 """What happens in a run. The same events are its checkpoint, its recording and its live feed.
 
-run.started     flow, version, fingerprint, graph, spec, input, session, session_id, recording
+run.started     flow, version, fingerprint, signature, graph, spec, input, session, session_id, recording;
+                perhaps deadline, metadata, parent, trace
+run.migrated    flow, version, fingerprint, signature, graph, spec
 run.resumed     force
 run.completed   output, notes
 run.failed      failure, standing (other failed steps that a resume does not try again), notes
-run.paused      requests (step ids), notes
+run.paused      requests (their ids), notes; perhaps due
 run.cancelled   reason, notes
 step.started    input (from "replay")
 step.completed  output, changed and removed (session keys), notes (of a sub-flow), attempts, usage, cost
 step.failed     failure, attempts, usage, cost; at "forensic", output and traceback
 step.retried    attempt, failure (recorded from "replay"); at "forensic", output and traceback
 step.stopped    usage, cost: the step was cancelled
-step.paused     value
+step.paused     value; perhaps due
+step.sleeping   value, due
 step.answered   output
-route.taken     route (its position among its source's), to, join, handles (a failure's code)
+route.taken     route (its position among its source's), to, join, sent (a list if each), notes, handles (a
+                failure's code), failure (of the step's other routes)
+child.started   run_id, namespace: a run that the step started
+emitted         data, attempt (never recorded)
 message         text, from a stage to the user
 model.called    (from "replay") attempt, service, method, route, messages, reply, tools, usage, cost,
                 duration, cached, error; at "forensic", failures
+
+An event with an input, an output, a value or what was sent may have its `marks` too: see `values.marks`.
 """
 
 from dataclasses import dataclass, field

@@ -23,7 +23,7 @@ class ModelCall(Observation):
         self._response: ModelResponse | None = None
         self._tools: list[Mapping[str, Any]] = []
         self._failures: list[str] = []
-        self._tracebacks: dict[str, BaseException] = {}  # by tool call
+        self._tracebacks: dict[str, BaseException | str] = {}  # by tool call
         self._began, self._usage = time.perf_counter(), NO_USAGE
         self._is_sending = False
         self._report: CallReport | None = None
@@ -50,7 +50,7 @@ class ModelCall(Observation):
         if name == "tramai.tool.called":
             self._tools.append(attributes)
 
-    def _on_tool_exception(self, tool_call_id: str, error: BaseException) -> None:
+    def _on_tool_exception(self, tool_call_id: str, error: BaseException | str) -> None:
         """Not a public hook, since an exception's text has not passed the interceptors."""
         self._tracebacks[tool_call_id] = error
 
@@ -83,8 +83,10 @@ class ModelCall(Observation):
         return tool if error is None else {**tool, "traceback": traceback_of(error)}
 
 
-def traceback_of(error: BaseException) -> str:
-    return "".join(traceback.format_exception(error)).encode(errors="replace").decode()
+def traceback_of(error: BaseException | str) -> str:
+    """A `str` is one already, without a message that could quote a `Private` argument."""
+    text = error if isinstance(error, str) else "".join(traceback.format_exception(error))
+    return text.encode(errors="replace").decode()
 
 
 def _described(message: Message) -> Json:
