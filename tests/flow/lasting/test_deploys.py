@@ -191,3 +191,26 @@ async def test_a_first_release_run_goes_on_if_its_outline_matches_and_its_values
         with pytest.raises(RunError, match="other names"):
             await runner.resume(flow, "r")
     assert isinstance(await runner.resume(define(), "r", answers={"approve#1": True}), Completed)
+
+
+async def test_a_send_that_a_migration_adds_mends_a_refused_input():
+    def counting(**route):
+        async def count(number: int) -> int:
+            return number
+
+        flow = Flow("count")
+        flow.route(START, to=flow.stage(count), **route)
+        return flow
+
+    runner = FlowRunner()
+    assert (await runner.run(counting(), "abc", run_id="r")).failure.code == "invalid_input"
+    assert (await runner.resume(counting(send=len), "r", migrate=True)).output == 3
+
+
+async def test_recovery_never_migrates_back(runner):
+    await runner.resume(define("stage"), "r", migrate=True)
+    await runner.answer(define("stage"), "r", "approve#1", True)
+    runner.register(define())
+    assert await runner.recover(migrate=True) == []
+    runner.register(define("stage"))
+    assert [each.output for each in await runner.recover(migrate=True)] == ["PAID 50"]

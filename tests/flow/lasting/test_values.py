@@ -3,7 +3,7 @@
 import dataclasses
 import random
 from datetime import UTC, datetime, time, timedelta
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, Protocol
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -12,9 +12,10 @@ from pydantic_core import from_json, to_json
 from typing_extensions import TypedDict
 
 from tests.support.flows import chain
-from tramai import Document, Image
-from tramai.flow import END, START, Flow, FlowRunner
+from tramai import Document, Image, Result, TramaiEngine, ai_service, operation
+from tramai.flow import END, START, Flow, FlowRunner, RunError
 from tramai.flow.values import Codec, as_json, restored, stored
+from tramai.testing import FakeProvider
 
 PARIS = ZoneInfo("Europe/Paris")
 AT = datetime(2025, 3, 29, 9, tzinfo=PARIS)
@@ -142,3 +143,56 @@ async def test_a_name_may_be_in_any_script(name):
     flow = chain(lambda text: len(text), name=name, stage={"name": name})
     assert (await FlowRunner().run(flow, "abc")).output == 3
     assert flow.to_mermaid()
+
+
+async def test_a_default_that_was_filled_in_place_is_another_input():
+    class Basket(BaseModel):
+        items: list[str] = []
+
+    flow, runner, full = Flow("order", input=Basket), FlowRunner(), Basket()
+    flow.route(START, to=END)
+    await runner.run(flow, Basket(), run_id="r")
+    full.items.append("pen")
+    with pytest.raises(RunError, match="another input"):
+        await runner.run(flow, full, run_id="r")
+
+
+async def test_a_sub_flow_keeps_the_defaults_that_it_began_with():
+    class Order(BaseModel):
+        token: float = Field(default_factory=random.random)
+
+    inner, flow, runner = Flow("inner", input=Order), Flow("outer"), FlowRunner()
+    inner.route(START, to=inner.pause("ask"))
+    inner.route("ask", to=END, send=lambda _, context: context.input.token)
+    flow.route(START, to=flow.include(inner))
+    [request] = (await runner.run(flow, {}, run_id="r")).requests
+    assert (await runner.resume(flow, "r", answers={request.id: 1})).output == request.value["token"]
+
+
+async def test_a_prompt_shows_a_zoned_datetime_as_any_other_text():
+    async def propose(_: None) -> Patch:
+        return Patch(at=AT)
+
+    stages = {"propose": "propose", "write": {"prompt": "At {{ at }}."}}
+    routes = [{"from": "START", "to": "propose"}, {"from": "propose", "to": "write"}]
+    flow = Flow.from_spec({"name": "f", "stages": stages, "routes": routes}, stages={"propose": propose})
+    provider = FakeProvider(["ok"])
+    await FlowRunner(TramaiEngine(provider, model="m")).run(flow, None)
+    assert provider.requests[0].messages[-1].content == "At 2025-03-29T09:00:00+01:00."
+
+
+@ai_service(model="m")
+class Desk(Protocol):
+    @operation("Answer.")
+    async def ask(self) -> Result[str]: ...
+
+
+async def test_a_result_passes_between_stages():
+    async def give(_, desk: Desk) -> Result[str]:
+        return await desk.ask()
+
+    async def take(result: Result[str]) -> list[str]:
+        return [result.value, result.report.route]
+
+    runner = FlowRunner(TramaiEngine(FakeProvider(["ok"])))
+    assert (await runner.run(chain(give, take), None)).output == ["ok", "fake:m"]

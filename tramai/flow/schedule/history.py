@@ -112,7 +112,7 @@ class History:
             self._running.add(step)
             self.failed.pop(step, None)
             self.awaited.pop(step, None)
-            if "input" in data:
+            if "input" in data or "value" in data:
                 self.given.setdefault(step, event)
         elif kind == "step.checkpoint":
             self.checkpoints.setdefault(step, []).append(data)

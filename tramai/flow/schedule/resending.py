@@ -43,7 +43,7 @@ class Resending:
         sends = sends_of(self._record | values, None)
         events = (self._history.given.get(self._target(n, name)) for n, (name, _) in enumerate(sends))
         known = {
-            n: event.data["input" if event.kind == "step.started" else "value"]
+            n: event.data["value" if "value" in event.data else "input"]
             for n, event in enumerate(events)
             if event is not None
         }
@@ -59,11 +59,13 @@ class Resending:
         return notes | sending(self._record, items)
 
     def has_open_target(self) -> bool:
-        return any(self._is_open(n, name) for n, (name, _) in enumerate(sends_of(self._record, None)))
+        return any(
+            self._is_open(n, name) for n, (name, _) in enumerate(self._routing.move(self._record).sends)
+        )
 
     def mended(self, accepts: Accepts) -> Record:
         """New values in place of those that their targets refuse, or nothing if there are none."""
-        record, sends = self._record, sends_of(self._record, None)
+        record, sends = self._record, self._routing.move(self._record).sends
         if record["join"]:
             accepts = joining(self._graph, self._history, self._branch, record["join"], accepts)
         refused = {

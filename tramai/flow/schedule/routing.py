@@ -14,7 +14,7 @@ from tramai.flow.context import StageContext
 from tramai.flow.define.graph import Edge, Vertex
 from tramai.flow.define.nodes import Node
 from tramai.flow.results import Failure
-from tramai.flow.values import Json, as_json, restored, stored
+from tramai.flow.values import Json, as_json, copied, restored, stored
 
 Record = dict[str, Json]
 
@@ -94,7 +94,7 @@ class Routing:
             if "remember" in hooks:
                 notes = self._ask(edge, "remember")
                 is_list = isinstance(notes, list | tuple)
-                values["notes"] = [] if notes is None else as_json(notes if is_list else [notes])
+                values["notes"] = [] if notes is None else copied(as_json(notes if is_list else [notes]))
             if "each" in hooks:
                 items = self._ask(edge, "each")
                 if isinstance(items, str | bytes | Mapping | set | frozenset):

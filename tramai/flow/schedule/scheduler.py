@@ -229,10 +229,11 @@ class Scheduler:
         if (choice := recorded or routing.choose()) is None:
             return None
         values: Record = {}
-        hooks = unrecorded(routing.vertex.edges[choice["route"]].hooks, choice)
+        uses = routing.vertex.edges[choice["route"]].hooks
+        hooks = unrecorded(uses, choice)
         if recorded is None:
             values = await backend.decide(step.id, partial(routing.values, choice, hooks)) if hooks else {}
-        elif hooks or (history.has_refusal and "sent" in recorded):
+        elif hooks or (history.has_refusal and ("sent" in recorded or "send" in uses)):
             again = Resending(frame.graph, history, branch, routing, recorded)
             if hooks:
                 values = await backend.decide(step.id, partial(again.recovered, hooks))

@@ -52,12 +52,16 @@ class Starter:
 
     def enter(self, vertex: Vertex, step: Step) -> Json:
         """The valid input of a step that the scheduler carries out itself."""
-        if step.id not in self._history.unfinished:
-            self._start(step)
         try:
-            return vertex.input.dump(vertex.input.load(step.input))
+            value = vertex.input.dump(vertex.input.load(step.input))
         except Exception as error:
+            self._start(step)
             raise StepFailed(Failure("invalid_input", step.id, f"The input is not valid. {error}")) from error
+        if step.id not in self._history.unfinished:
+            # A sub-flow's type may have filled in defaults, which could be others on a resume.
+            is_new = vertex.graph is not None and self._backend.records_values and value != step.input
+            self._start(step, **(stored("value", value) if is_new else {}))
+        return value
 
     async def wait(self, vertex: Vertex, step: Step) -> Waiting:
         """Begin a pause or a sleep, unless it has begun."""
@@ -73,12 +77,12 @@ class Starter:
         return Waiting([step.id])
 
     def input_of(self, step_id: str, value: Json) -> Json:
-        """A pause's input is what the person was shown, whatever the steps before it would give now."""
+        """A recorded input stands, such as what a person was shown, whatever would be worked out now."""
         given = self._history.given.get(step_id)
-        return restored(given.data, "value") if given and given.kind == "step.paused" else value
+        return restored(given.data, "value") if given and "value" in given.data else value
 
-    def _start(self, step: Step) -> None:
-        data = {"input": step.input} if step.recording in DETAILED else {}
+    def _start(self, step: Step, **data: Json) -> None:
+        data |= {"input": step.input} if step.recording in DETAILED else {}
         self._history.add(self.event("step.started", step, **data))
 
     def _has_answered_round(self, step: Step) -> bool:

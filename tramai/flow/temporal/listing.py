@@ -1,6 +1,7 @@
 """Lists runs by Temporal's own attributes, so that the server needs no set-up."""
 
 import asyncio
+import re
 from typing import NamedTuple
 
 from temporalio.client import Client, WorkflowExecution, WorkflowExecutionStatus
@@ -12,6 +13,7 @@ from tramai.flow.temporal import wire
 from tramai.flow.temporal.reader import HistoryReader
 
 _AT_ONCE = 16  # histories that are read side by side
+_PLAIN = re.compile(r"[\w .:/-]+", re.ASCII)
 _KEPT_OF_A_LONG_ID = 30
 
 
@@ -33,11 +35,13 @@ class Wanted(NamedTuple):
 
 
 async def list_workflows(
-    client: Client, prefix: str, wanted: Wanted, limit: int, before: str | None
+    client: Client, task_queue: str, prefix: str, wanted: Wanted, limit: int, before: str | None
 ) -> list[RunSummary]:
     """`prefix` begins the workflow ids of one task queue, and `before` is such an id."""
-    # Only our own constant goes into the query. Servers differ in their order, so all are sorted here.
-    listed = client.list_workflows(f"WorkflowType = '{wire.WORKFLOW}'")
+    query = f"WorkflowType = '{wire.WORKFLOW}'"
+    if _PLAIN.fullmatch(task_queue):  # any other name stays out of the query, and `prefix` tells alone
+        query += f" AND TaskQueue = '{task_queue}'"
+    listed = client.list_workflows(query)  # servers differ in their order, so all are sorted here
     own = [each async for each in listed if each.id.startswith((prefix, f"{prefix[:_KEPT_OF_A_LONG_ID]}~"))]
     own.sort(key=lambda each: (each.start_time, each.id), reverse=True)
     if before is not None:

@@ -227,7 +227,7 @@ class TemporalRunner:
         wanted = Wanted(CURRENT.get().namespace, status, flow.name if isinstance(flow, Flow) else flow)
         with _reaching_temporal():
             last = None if before is None else (await self._read(lifecycle.run_key(before))).handle.id
-            return await list_workflows(self._client, self._prefix, wanted, limit, last)
+            return await list_workflows(self._client, self._task_queue, self._prefix, wanted, limit, last)
 
     def _opening(
         self,

@@ -95,10 +95,14 @@ def with_marks(data: Json, marks: list[Json] | None) -> Json:
 
 
 def as_set(data: Json) -> Json:
-    """`data` without the fields that were left to their defaults."""
+    """`data` without the fields that were left to their defaults. A list may have been filled in place."""
     if isinstance(data, dict):
         unset = data.unset if isinstance(data, Sparse) else ()
-        return {key: as_set(value) for key, value in data.items() if key not in unset}
+        return {
+            key: as_set(value)
+            for key, value in data.items()
+            if key not in unset or isinstance(value, list | dict)
+        }
     return list(map(as_set, data)) if isinstance(data, list) else data
 
 
