@@ -11,8 +11,14 @@ from tramai.flow.schedule.waits import Waiting, Wakers
 class Fork:
     """`walk` follows one branch from its start. One that waits gives up its turn, and is walked again."""
 
-    def __init__(self, count: int, walk: Callable[[int], Awaitable[None]], wakers: Wakers) -> None:
-        self._walk, self._wakers = walk, wakers
+    def __init__(
+        self,
+        count: int,
+        walk: Callable[[int], Awaitable[None]],
+        wakers: Wakers,
+        commit: Callable[[], Awaitable[None]],
+    ) -> None:
+        self._walk, self._wakers, self._commit = walk, wakers, commit
         self._pending = deque(range(count))
         self._waiting: dict[int, list[str]] = {}
         self._idle: list[asyncio.Future[None]] = []
@@ -35,9 +41,14 @@ class Fork:
             raise Waiting([id for index in sorted(self._waiting) for id in self._waiting[index]])
 
     async def _work(self) -> None:
+        is_committed = True
         while not self._has_failed:
             if self._pending:
                 await self._take(self._pending.popleft())
+                is_committed = False
+            elif not is_committed:  # else a branch's end is committed with the start of the next
+                await self._commit()
+                is_committed = True
             elif self._busy and self._waiting:
                 self._idle.append(idle := asyncio.get_running_loop().create_future())
                 await idle

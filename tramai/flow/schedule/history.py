@@ -140,7 +140,7 @@ class History:
             self.cost = total_cost([self.cost, data["cost"]])
 
     def _add_result(self, step: str, event: Event) -> None:
-        self.results[step] = event
+        self.results[step], was_pause = event, step in self.requests
         self._running.discard(step)
         for waiting in (self.requests, self.sleeps, self.times, self.awaited, self.failed, self.losses):
             waiting.pop(step, None)
@@ -153,6 +153,8 @@ class History:
             self.unfinished.discard(step)
         if code == "invalid_input":
             self.given.pop(step, None)
+        if was_pause:
+            return
 
         def is_moot(each: Event) -> bool:  # what a failed stage or sub-flow was waiting for
             return f"{each.step_id}/".startswith(f"{step}/")

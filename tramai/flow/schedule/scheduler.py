@@ -131,7 +131,6 @@ class Scheduler:
                 conflict = f"Branches of {step.id} changed the same session keys: {', '.join(keys)}."
                 if name == "END":
                     raise StepFailed(Failure("session_conflict", step.id, conflict))
-        await self._backend.commit()
         return last, value
 
     def _step(self, frame: _Frame, branch: Branch, vertex: Vertex, value: Json, via: Step | None) -> Step:
@@ -260,5 +259,5 @@ class Scheduler:
             branches[index] = branch.fork(f"{step_id}/{index}/")
             _, results[index] = await self._walk(inner, branches[index], *move.sends[index])
 
-        await Fork(len(branches), walk, self._wakers).run(move.limit)
+        await Fork(len(branches), walk, self._wakers, self._backend.commit).run(move.limit)
         return results, branch.join(branches)
