@@ -153,6 +153,15 @@ def test_requests_are_answered_one_by_one(tramai):
     assert "no open request" in tramai("answer r true --flow jobs:votes").errors
 
 
+def test_the_printed_answer_does_not_answer_the_next_pause(tramai):
+    stages = {"manager": {"pause": True}, "finance": {"pause": True}}
+    routes = [{"from": "START", "to": "manager"}, {"from": "manager", "to": "finance"}]
+    Path("spend.json").write_text(json.dumps({"name": "spend", "stages": stages, "routes": routes}))
+    command = advice(tramai("run spend.json 9000 --run-id r").errors).replace("VALUE", "true")
+    assert [tramai(command).code for _ in range(2)] == [3, 2]
+    assert [request["stage"] for request in tramai("show r").data["requests"]] == ["finance"]
+
+
 def test_a_json_flow_goes_on_without_its_file_and_keeps_its_session(tramai):
     paused = tramai("run asking.json null --stages jobs:STAGES --session-id u")
     Path("asking.json").unlink()

@@ -8,7 +8,15 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.planning import DIAMOND, TASK, Model, marks, plan, planner_on
-from tramai import Allowance, ConfigurationError, ProviderError, StoreError, call_options
+from tramai import (
+    Allowance,
+    ConfigurationError,
+    ProviderError,
+    RefusalError,
+    StoreError,
+    TokenBudgetExceededError,
+    call_options,
+)
 from tramai.flow import RunError, SqliteRunStore
 from tramai.planner import Plan, PlanError, PlanRecord, PlanTask, SqlitePlanStore, ThresholdStrategy
 
@@ -122,6 +130,16 @@ async def test_a_providers_failure_costs_the_plan_nothing_and_the_task_can_go_on
     model.script[role] = working
     assert (await planner.run(TASK, run_id="r")).score == 9
     assert (await scores(planner), len(model.prompts("plan"))) == ([("only", 1, 9)], 1)
+
+
+@pytest.mark.parametrize("error", [TokenBudgetExceededError("Too long."), RefusalError("No.")])
+async def test_an_input_that_is_over_budget_or_refused_costs_the_plan_nothing(error):
+    model = Model(plan=[ONE])
+    model.script["execute"] = [lambda _: error]
+    planner = planner_on(model, retries=0)
+    with pytest.raises(PlanError, match=type(error).__name__):
+        await planner.run(TASK)
+    assert await scores(planner) == []
 
 
 async def test_a_spent_allowance_costs_the_plan_nothing_and_the_task_can_go_on():

@@ -5,6 +5,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -87,7 +88,8 @@ class Execution:
             history.add(event)
         await self.commit()
         if history.ending is None:
-            with reusing_threads(), call_options(metadata=history.opening.data.get("metadata", {})):
+            metadata = history.opening.data.get("metadata")
+            with reusing_threads(), call_options(metadata=metadata) if metadata else nullcontext():
                 history.add(await self._carry_on(asked))
             await self.commit()
         elif history.ending is not first[-1]:  # it was only migrated

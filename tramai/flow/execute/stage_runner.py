@@ -27,7 +27,7 @@ from tramai.flow.results import Failure, Reject
 from tramai.flow.schedule.step import Step
 from tramai.flow.schedule.step_context import StepContext
 from tramai.flow.values import Json, stored
-from tramai.service.options import call_options
+from tramai.service.options import CURRENT, Options, applied, call_options
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.05, 30.0
 _JUDGED = ("rejected", "invalid_output")  # tried again at once, with the reason as feedback
@@ -267,6 +267,10 @@ class StageRunner:
 
     def _options(self) -> contextlib.AbstractContextManager[None]:
         # A conversation of whoever started the run is not the stage's.
+        if self._settings.tools is None and not self._settings.skills:  # nothing to check, and a map has many
+            return applied(
+                CURRENT.get().under(Options({"conversation_id": None}, observers=(self._logs[-1],)))
+            )
         options: dict[str, Any] = {"observers": [self._logs[-1]], "conversation_id": None}
         if self._settings.tools is not None:
             options["tools"] = self._settings.tools
