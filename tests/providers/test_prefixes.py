@@ -8,7 +8,7 @@ from tests.support.providers import KEY, ask
 from tests.support.server import Server, chat
 from tramai import ConfigurationError, Message, ToolCall
 from tramai.providers import OpenAIProvider
-from tramai.providers.vendors import MAKERS, from_environment
+from tramai.providers.vendors import from_environment, maker
 
 HOSTED = [
     ("mistral", "MISTRAL_API_KEY", "https://api.mistral.ai/v1"),
@@ -59,7 +59,7 @@ async def test_mistral_gets_call_ids_of_nine_characters_and_no_stream_options():
         Message("tool", "seen", tool_call_id="toolu_01-long"),
     ]
     with Server() as server:
-        provider = MAKERS["mistral"](base_url=server.url, api_key=KEY)
+        provider = maker("mistral")(base_url=server.url, api_key=KEY)
         await ask(provider, *turn, stream=True)
         await provider.aclose()
     body = server.requests[0].json

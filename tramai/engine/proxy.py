@@ -53,6 +53,8 @@ class _Method:
         hints["return"] = signature.return_annotation
         self.__annotations__ = {name: hint for name, hint in hints.items() if hint is not signature.empty}
         self.__signature__ = signature
+        is_simple = all(each.kind is each.POSITIONAL_OR_KEYWORD for each in signature.parameters.values())
+        self._positional = tuple(signature.parameters) if is_simple else ()
 
     def __get__(self, proxy: _Proxy | None, owner: type | None = None) -> Any:
         return self if proxy is None else MethodType(self, proxy)
@@ -145,6 +147,10 @@ class _Method:
         )
 
     def _bind(self, proxy: _Proxy, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        if not kwargs and len(args) + 1 == len(
+            self._positional
+        ):  # the usual case, which `inspect` is slow at
+            return dict(zip(self._positional, (proxy, *args), strict=True))
         try:
             bound = self.__signature__.bind(proxy, *args, **kwargs)
         except TypeError as error:

@@ -10,7 +10,7 @@ from tramai.core.errors import ConfigurationError
 from tramai.core.masking import masked
 from tramai.core.protocols.provider import Provider
 from tramai.providers.secrets import CREDENTIAL_HEADERS
-from tramai.providers.vendors import MAKERS
+from tramai.providers.vendors import PREFIXES, maker
 
 _NO_KEYS = 'A key does not belong in this file. Put it in a variable, and write api_key_env = "ITS_NAME".'
 
@@ -36,13 +36,13 @@ _WANTED: Mapping[str, tuple[str, Callable[[Any], bool]]] = {
 def read_provider(name: str, table: Mapping[str, Any], note: Callable[[str, str], None]) -> Provider | None:
     """The provider, or `None` once each mistake has been given to `note`, with its key in the table."""
     kind = table.get("kind", name)
-    if not isinstance(kind, str) or kind not in MAKERS:
+    if not isinstance(kind, str) or kind not in PREFIXES:
         unknown = (
             "It is no known kind." if "kind" in table else "It is missing, and the table's name is no kind."
         )
-        note("kind", f"{unknown} {suggest(str(kind), MAKERS)}")
+        note("kind", f"{unknown} {suggest(str(kind), PREFIXES)}")
         kind = None
-    known = {"kind", *inspect.signature(MAKERS[kind or "openai"]).parameters} - {"client"}
+    known = {"kind", *inspect.signature(maker(kind or "openai")).parameters} - {"client"}
     if "api_key" in known:
         known.add("api_key_env")
     problems = {key: problem for key in table if (problem := _problem(key, table, known))}
@@ -55,7 +55,7 @@ def read_provider(name: str, table: Mapping[str, Any], note: Callable[[str, str]
     if variable := keywords.pop("api_key_env", None):
         keywords["api_key"] = os.environ[variable]
     try:
-        provider = MAKERS[kind](**keywords)
+        provider = maker(kind)(**keywords)
     except ConfigurationError as error:
         if "base_url" not in problems:  # or its absence would be a second mistake
             problem = masked(str(error), (each for each in given.values() if isinstance(each, str)))
