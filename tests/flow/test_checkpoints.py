@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import json
 import random
+import threading
 from typing import Protocol
 
 import pytest
@@ -27,11 +28,21 @@ from tramai import (
     operation,
     tool,
 )
-from tramai.flow import Completed, Flow, FlowRunner, Paused, RunError, StageContext
+from tramai.flow import (
+    END,
+    START,
+    Completed,
+    Flow,
+    FlowRunner,
+    Paused,
+    RunError,
+    SqliteRunStore,
+    StageContext,
+)
 from tramai.flow.execute.checkpoints import attempt
 from tramai.flow.execute.checkpoints.changes import change, changed
 from tramai.flow.execute.checkpoints.identity import call_digest
-from tramai.testing import FakeProvider, tool_call
+from tramai.testing import FakeProvider, delayed, tool_call
 from tramai_memory import MessageWindowChatMemory
 
 
@@ -191,6 +202,34 @@ async def test_after_a_timeout_only_a_tool_that_may_run_twice_does(local, shop, 
     assert shop.ran == [name] * (1 if outcome else 2)
 
 
+async def test_a_plain_stage_that_outlives_its_timeout_starts_no_tool(local, shop):
+    shop.faults[1] = delayed(0.3, tool_call("shop_pay", n=0))
+    ended = threading.Event()
+
+    def slow(plan: str, agent: Agent) -> str:
+        try:
+            return agent.blocking(plan)
+        finally:
+            ended.set()
+
+    assert failure_of(await local.run(agent_flow(slow, timeout=0.05), "pay"))[0] == "timeout"
+    assert (await asyncio.to_thread(ended.wait, 30), shop.ran) == (True, [])
+
+
+@pytest.mark.parametrize("recording", ["events", "forensic"])
+async def test_approvals_of_a_map_are_answered_at_once_and_each_only_once(shop, tmp_path, recording):
+    flow = Flow("map")
+    flow.route(START, to=flow.stage(act, checkpoint=True), each=lambda plans: plans, join=END)
+    with SqliteRunStore(tmp_path / "runs.db") as runs:
+        runner = FlowRunner(shop.engine, runs=runs)
+        paused = await runner.run(flow, ["refund"] * 3, run_id="r", recording=recording)
+        answers = [runner.answer(flow, "r", each.id, True) for each in paused.requests * 2]
+        refused = [each for each in await asyncio.gather(*answers, return_exceptions=True) if each]
+        assert [type(each) for each in refused] == [RunError] * 3
+        assert (await runner.resume(flow, "r")).output == ["refu"] * 3
+    assert (shop.ran, shop.asked) == (["refund"] * 3, 6)
+
+
 async def test_no_except_prevents_a_pause_and_waiting_uses_no_retry(local, shop):
     attempts = []
 
@@ -326,6 +365,22 @@ async def test_a_flow_used_as_a_tool_goes_on_under_its_first_run_id():
     )
     assert (await runner.run(agent_flow(outer, timeout=0.5, retries=3), "Go")).output == "Done."
     assert (ran, len(await runner.list_runs())) == (["first"], 2)
+
+
+async def test_a_flow_used_as_a_tool_is_waited_for_while_another_has_it():
+    began, go_on = asyncio.Event(), asyncio.Event()
+
+    async def slow(input: int) -> int:
+        began.set()
+        await go_on.wait()
+        return input + 1
+
+    runner, child = FlowRunner(), chain(slow)
+    other = asyncio.create_task(runner.run(child, 1, run_id="key"))
+    await began.wait()
+    asyncio.get_running_loop().call_later(0.05, go_on.set)
+    assert await runner.as_tool(child, description="")(1, ToolContext("S", "m", idempotency_key="key")) == 2
+    assert (await other).output == 2
 
 
 async def test_without_a_checkpoint_a_pause_fails_the_step_and_is_not_retried(local, shop):

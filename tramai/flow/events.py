@@ -13,9 +13,11 @@ step.completed  output, changed and removed (session keys), notes (of a sub-flow
 step.failed     failure, attempts, usage, cost; at "forensic", output and traceback
 step.retried    attempt, failure (recorded from "replay"); at "forensic", output and traceback
 step.stopped    usage, cost: the step was cancelled
-step.paused     value; perhaps due
+step.checkpoint version, and a change to the stage's recorded calls: see `execute.checkpoints.log`
+step.waiting    requests (approvals, each with id, value and round), usage, cost
+step.paused     value; perhaps due. For an approval, request (its id)
 step.sleeping   value, due
-step.answered   output
+step.answered   output; for an approval, request
 route.taken     route (its position among its source's), to, join, sent (a list if each), notes, handles (a
                 failure's code), failure (of the step's other routes)
 child.started   run_id, namespace: a run that the step started

@@ -78,7 +78,7 @@ class Round:
                 f"There is no tool {request.name[:100]!r}. The tools are: {', '.join(self._tools) or 'none'}."
             )
             return Invocation(request, None, outcome=Outcome("unknown", text))
-        request = replace(request, name=tool.name)
+        request = ToolCall(request.id, tool.name, request.arguments)
         invocation = Invocation(request, tool, key_of(request))
         if request.id in self._round.shown:
             invocation.request = replace(request, arguments=self._round.shown[request.id])
@@ -124,9 +124,12 @@ class Round:
         async with call.record.running(has_effect=has_effect) if call.record else contextlib.nullcontext():
             await self._announce([each for each, _ in ready])
             try:
-                async with asyncio.TaskGroup() as group:
-                    for arguments in ready:
-                        group.create_task(self._run(*arguments))
+                if len(ready) == 1:  # the usual case, which needs no task of its own
+                    await self._run(*ready[0])
+                else:
+                    async with asyncio.TaskGroup() as group:
+                        for arguments in ready:
+                            group.create_task(self._run(*arguments))
             except BaseExceptionGroup as errors:  # not a tool's own failure, but one that ends the call
                 raise errors.exceptions[0] from errors.exceptions[0].__cause__
             finally:
