@@ -1,0 +1,1 @@
+"""What the call log costs, and how it and evaluation grow."""
