@@ -65,7 +65,11 @@ def test_it_keeps_each_attempt_and_the_messages_after_interception(path):
     provider = FakeProvider([ProviderError("Down.", status=503), "rubbish", {"total": 1}])
     with SqliteCallLog(path) as log:
         engine = TramaiEngine(
-            provider, model=["a", "b"], observers=[log], interceptors=[Redactor(r"\w+@[\w.]+", "[email]")], memory=MessageWindowChatMemory()
+            provider,
+            model=["a", "b"],
+            observers=[log],
+            interceptors=[Redactor(r"\w+@[\w.]+", "[email]")],
+            memory=MessageWindowChatMemory(),
         )
         with call_options(namespace="acme", metadata={"order": 7, "odd": object}, max_repairs=1):
             report = engine.run_blocking(engine.create(Desk).extract("Mail ann@example.org")).report
@@ -130,7 +134,9 @@ async def test_it_sees_streams_tools_attachments_and_cancellation(log, path):
 
 def test_arguments_are_for_the_log_alone_and_never_a_private_one(log, path):
     spy = Mock()
-    desk_on(ECHO, observers=[log, spy], interceptors=[Redactor(r"\w+@[\w.]+", "[email]")]).reply("ann@example.org", user="SECRET")
+    desk_on(ECHO, observers=[log, spy], interceptors=[Redactor(r"\w+@[\w.]+", "[email]")]).reply(
+        "ann@example.org", user="SECRET"
+    )
     assert log.calls()[0].arguments == {"text": "ann@example.org"}
     assert b"SECRET" not in on_disk(path)
     assert "ann@example.org" not in str(spy.mock_calls)

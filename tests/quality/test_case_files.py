@@ -130,3 +130,9 @@ def test_bad_rows_are_listed_by_line_before_any_call(load):
         ["9:", "expected.total"],
     ]
     assert not provider.requests
+
+
+def test_a_point_beside_decimal_commas_is_not_guessed_at(load):
+    cases = load("text;total\na;12,50\nb;1.250", expected=["total"])
+    with pytest.raises(ConfigurationError, match=r"line 3: expected\.total must be a number"):
+        evaluate(desk_on(answering({})).extract, cases)

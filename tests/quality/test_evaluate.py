@@ -152,7 +152,8 @@ def test_the_gate_runs_on_a_recording_and_names_the_lost_cases(tmp_path, caplog)
 def test_a_saved_evaluation_loads_whole_with_a_line_for_each_case(tmp_path):
     replies = {"a@b.org": {"total": 1, "note": "é"}, "b": "rubbish"}
     desk = desk_on(
-        answering(lambda text: replies.get(text[0], replies["a@b.org"])), interceptors=[Redactor(r"\w+@[\w.]+", "[email]")]
+        answering(lambda text: replies.get(text[0], replies["a@b.org"])),
+        interceptors=[Redactor(r"\w+@[\w.]+", "[email]")],
     )
     cases = [Case({"text": text}, {"total": "1", "note": None}) for text in replies]
     result = evaluate(desk.extract, cases)

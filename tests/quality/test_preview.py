@@ -28,7 +28,11 @@ class Helper(Protocol):
 def test_the_body_is_the_one_that_a_call_then_sends(api):
     observer = Mock()
     with Server("[1]") as server:
-        options = {"observers": [observer], "interceptors": [Redactor(r"\w+@[\w.]+", "[email]")], "memory": MessageWindowChatMemory()}
+        options = {
+            "observers": [observer],
+            "interceptors": [Redactor(r"\w+@[\w.]+", "[email]")],
+            "memory": MessageWindowChatMemory(),
+        }
         with TramaiEngine(provider_for(api, server.url), model="m", **options) as engine:
             helper = engine.create(Helper)
             with call_options(conversation_id="c", temperature=0):

@@ -14,7 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from tramai.core.checks import suggest
 from tramai.quality.cases.data import normal
-from tramai.quality.cases.tables import folded
+from tramai.quality.cases.tables import GROUPED, MaybeGrouped, folded
 from tramai_structured.shape import OTHER_NAMES
 
 Schema = Mapping[str, Any]
@@ -33,9 +33,8 @@ _SCALARS: Mapping[str, tuple[type, str]] = {
     "uuid": (UUID, "a UUID"),
     "string": (str, "text"),
 }
-# With three digits after it, a comma may group thousands, and so may a point in a whole number.
+# With three digits after it, a comma may group thousands.
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,(\d{1,2}|\d{4,})")
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
 _DIGITS = re.compile(r"[-+]?[\d.]+")
 
 
@@ -145,8 +144,8 @@ def _scalar(value: Any, kind: str, name: str) -> Any:
     if python_type in (float, Decimal) and _DECIMAL_COMMA.fullmatch(text):
         text = text.replace(",", ".")
     is_misread = (
-        isinstance(value, bool)
-        or (python_type is int and _GROUPED.fullmatch(text))
+        isinstance(value, bool | MaybeGrouped)
+        or (python_type is int and GROUPED.fullmatch(text))
         or (kind in ("date", "date-time") and _DIGITS.fullmatch(text or str(value)))  # as seconds since 1970
     )
     if not is_misread:

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import unicodedata
 from collections.abc import Mapping, Set
 from enum import Enum
 from typing import Any
@@ -58,4 +59,4 @@ def canonical(value: Any) -> str:
 
 def normal(text: str) -> str:
     """Text as it is compared: apart from case and white space."""
-    return " ".join(text.casefold().split())
+    return " ".join(unicodedata.normalize("NFC", text.casefold()).split())

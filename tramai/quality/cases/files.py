@@ -100,7 +100,7 @@ def _case(row: Row, expected: str | Sequence[str], columns: Mapping[str, str], b
     if not answer:
         raise ValueError(f"It has no {' or '.join(map(repr, answers))}.")
     if row.is_text:
-        answer = {name: cell and cell.strip() for name, cell in answer.items()}
+        answer = {name: cell.strip() if type(cell) is str else cell for name, cell in answer.items()}
     taken = {folded(name) for name in (*answers, *columns, *columns.values())}
     arguments = Row((pair for pair in row.items() if folded(pair[0]) not in taken), row.line, row.is_text)
     arguments.update({name: values[folded(each)] for name, each in columns.items() if folded(each) in values})

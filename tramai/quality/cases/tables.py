@@ -11,6 +11,8 @@ _DELIMITERS = ",;\t|"
 _EXCEL_HINT = re.compile(r"sep=(.)\n")
 _TITLE_LINES = 20  # how far down the header is looked for
 _SPACE = re.compile(r"\s*")
+_DECIMAL_COMMA = re.compile(r"(?:^|[;\t])-?[\d.]+,\d+(?:[;\t]|$)", re.MULTILINE)
+GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
 _LONGEST_CELL = 2**31 - 1
 
 
@@ -25,6 +27,10 @@ class Row(dict[str, Any]):
     def __init__(self, values: Any = (), line: int = 0, is_text: bool = False) -> None:
         super().__init__(values)
         self.line, self.is_text = line, is_text
+
+
+class MaybeGrouped(str):
+    """A cell such as 1.250, in a table whose other numbers have a decimal comma."""
 
 
 def folded(name: str) -> str:
@@ -67,8 +73,9 @@ def _skip(text: str, position: int) -> int:
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     made: dict[str, Any] = {}
     for key, value in pairs:
-        if made.setdefault(key, value) != value:
+        if key in made and made[key] != value:
             raise ValueError(f"It gives {key!r} twice")
+        made[key] = value
     return made
 
 
@@ -84,6 +91,7 @@ def table_rows(text: str, wanted: Sequence[str], problems: list[str]) -> Iterato
     csv.field_size_limit(max(csv.field_size_limit(), min(len(text), _LONGEST_CELL)))
     is_spaced = lines[start].count(f"{delimiter} ") >= len(header) - 1
     reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
+    has_commas = delimiter != "," and _DECIMAL_COMMA.search(text)
     while True:
         line = start + reader.line_num + 2
         try:
@@ -104,6 +112,8 @@ def table_rows(text: str, wanted: Sequence[str], problems: list[str]) -> Iterato
             )
             continue
         cells += [""] * (len(header) - len(cells))  # some programs leave out the last cells if they are empty
+        if has_commas:
+            cells = [MaybeGrouped(cell) if GROUPED.fullmatch(cell) else cell for cell in cells]
         named = zip(header, cells, strict=False)
         yield Row(((name, cell if cell.strip() else None) for name, cell in named if name), line, True)
 

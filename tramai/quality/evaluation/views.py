@@ -123,7 +123,8 @@ def _chart(all_measured: Sequence[Measurement]) -> dict[str, Any]:
         1000 * (cost or 0) if is_priced else each.usage.total_tokens / (len(each.rows) * each.repeats)
         for each, cost in zip(all_measured, costs, strict=True)
     ]
-    most = max(spent) * 1.1 or 1
+    step = 10 ** math.floor(math.log10(max(spent) or 1)) / 5  # so that the axis ends on a round number
+    most = step * (max(spent) // step + 1)
     floor = min(math.floor(min(each.score.low for each in all_measured) * 5) / 5, 0.8)
     label = formats.dollars if is_priced else "{:,.0f}".format
     return {
