@@ -5,6 +5,7 @@ from tramai.batches.job import BatchOutcome
 from tramai.core.attachments import Document, Image
 from tramai.core.call_events import CallEvent, CallFinished, Reasoning, Retracted, ToolFinished, ToolStarted
 from tramai.core.cases import Case
+from tramai.core.embeddings import Embedding
 from tramai.core.errors import (
     AllowanceExceededError,
     ApprovalRequired,
@@ -22,6 +23,7 @@ from tramai.core.errors import (
     ToolLoopError,
     TramaiError,
     TruncatedOutputError,
+    UnsureError,
 )
 from tramai.core.marks import History, Private
 from tramai.core.messages import Citation, Message, ModelRequest, ModelResponse, ToolCall
@@ -68,6 +70,7 @@ __all__ = [
     "ConversationId",
     "DeadlineExceededError",
     "Document",
+    "Embedding",
     "History",
     "Image",
     "InMemoryResponseCache",
@@ -109,6 +112,7 @@ __all__ = [
     "TramaiEngine",
     "TramaiError",
     "TruncatedOutputError",
+    "UnsureError",
     "Usage",
     "ai_service",
     "batch",

@@ -148,6 +148,10 @@ class FilterError(RefusalError, ProviderError):
     """A vendor's filter stopped the request with an error. Callers catch it as either of its bases."""
 
 
+class UnsureError(TramaiError):
+    """A tuning made with `unsure="raise"` has no learned answer for this call. No model was asked."""
+
+
 class ToolLoopError(TramaiError):
     """The model still called tools after `max_tool_rounds`."""
 

@@ -10,8 +10,10 @@ from tramai.core.errors import ConfigurationError
 from tramai.core.messages import Message
 from tramai.engine.examples import example_messages
 from tramai.engine.output import Output
+from tramai.engine.routes.embedding import embedding_problems
 from tramai.engine.routes.route import Route
 from tramai.engine.runtime import Runtime
+from tramai.engine.tunings import BoundTuning, bind_tunings
 from tramai.service.api_keys import ApiKeys
 from tramai.service.definition import Operation
 from tramai.service.generics import filled
@@ -37,6 +39,7 @@ class Binding:
     escalation: tuple[Route, ...] = ()
     needs_keys: bool = False  # some of its routes serve only the calls that bring a key
     examples: tuple[Message, ...] = ()
+    tunings: Mapping[str | None, BoundTuning] = field(default_factory=dict)  # by namespace
     # The output and the examples for each type that a call has chosen.
     chosen: dict[Hashable, tuple[Output, tuple[Message, ...]]] = field(default_factory=dict)
 
@@ -64,6 +67,7 @@ def bind(runtime: Runtime, operation: Operation, problems: list[str]) -> Binding
         return None
     examples = example_messages(operation, output, operation.examples, problems)
     needs_keys = any(route.host.lacks_own_key for route in routes + escalation)
+    tunings = bind_tunings(runtime, operation, output, routes, problems)
     return Binding(
         operation,
         output,
@@ -73,6 +77,7 @@ def bind(runtime: Runtime, operation: Operation, problems: list[str]) -> Binding
         escalation=escalation,
         needs_keys=needs_keys,
         examples=examples,
+        tunings=tunings,
     )
 
 
@@ -167,6 +172,10 @@ def _routes(
     keys: ApiKeys | None = None,
 ) -> tuple[tuple[Route, ...], tuple[Route, ...]]:
     """Those to ask first, and those to escalate to."""
+    if operation.returns.embeds:
+        routes = runtime.router.resolve(settings, problems, keys, embeds=True)
+        problems += embedding_problems(routes)
+        return routes, ()
     routes = runtime.router.resolve(settings, problems, keys)
     better = settings.escalate_to
     escalation = () if better is None else runtime.router.resolve(Settings(model=better), problems, keys)

@@ -1,10 +1,12 @@
 """Checks on the arguments of `TramaiEngine`."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 from tramai.core.checks import Check, expect, mistakes, sift
 from tramai.engine.config.overrides import operations_problem, settings_problem
 from tramai.engine.routes.registry import ProviderRegistry, is_provider
+from tramai.learned.tuned import Tuned
 from tramai.resilience.breaker import CircuitBreaker
 from tramai.resilience.budget import TokenBudget
 from tramai.resilience.prices import Price
@@ -27,7 +29,19 @@ def _having(*methods: str) -> Check:
     )
 
 
+def _check_tunings(name: str, value: object) -> str | None:
+    given = value if isinstance(value, list | tuple) else [None]
+    found = [tuned.terms for each in given if isinstance(tuned := getattr(each, "_tuned", None), Tuned)]
+    if len(found) < len(given):
+        return f"{name} must be a list of Tuning, as in [Tuning.load(folder)], not {value!r}."
+    for (method, namespace), count in Counter((each.method, each.namespace) for each in found).most_common(1):
+        if count > 1:
+            return f"{name} has {count} for {method} with namespace={namespace!r}. Keep one."
+    return None
+
+
 _CHECKS = {
+    "tunings": _check_tunings,
     "model": SETTING_CHECKS["model"],
     "retry": expect("a RetryPolicy", lambda value: isinstance(value, RetryPolicy)),
     "circuit_breaker": _instance(CircuitBreaker),

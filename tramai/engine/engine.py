@@ -24,6 +24,8 @@ from tramai.engine.routes.route import Policies
 from tramai.engine.routes.router import Router
 from tramai.engine.runtime import Runtime
 from tramai.engine.service_method import ServiceMethod
+from tramai.learned.drift import DriftMonitor
+from tramai.learned.tuned import HasTuned
 from tramai.resilience.breaker import CircuitBreaker
 from tramai.resilience.budget import TokenBudget
 from tramai.resilience.cache import InMemoryResponseCache
@@ -73,6 +75,7 @@ class TramaiEngine(Closing):
         structured_output: StructuredOutput | None = None,
         prices: Mapping[str, Price] | None = None,
         shared_state: RouteState | None = None,
+        tunings: Sequence[HasTuned] = (),
     ) -> None:
         source = ProviderRegistry() if provider_or_registry is None else provider_or_registry
         cache = InMemoryResponseCache() if cache is _NEW_CACHE else cache
@@ -91,6 +94,7 @@ class TramaiEngine(Closing):
             structured_output=structured_output,
             prices=prices,
             shared_state=shared_state,
+            tunings=tunings,
         )
         policies = Policies(circuit_breaker, dict(prices or {}), shared_state or RouteState(), self._clock)
         self._runtime = Runtime(
@@ -103,6 +107,7 @@ class TramaiEngine(Closing):
             interceptors=Interceptors(interceptors),
             observers=tuple(observers),
             memory=memory,
+            tunings={each._tuned: DriftMonitor(each._tuned.terms.baseline) for each in tunings},
             toolbox=Toolbox(tools),
             approve=approve,
             structured_output=structured_output,

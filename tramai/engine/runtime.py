@@ -17,6 +17,8 @@ from tramai.engine.events import EventQueue
 from tramai.engine.hooks import observers as dispatch
 from tramai.engine.hooks.interceptors import Interceptors
 from tramai.engine.routes.router import Router
+from tramai.learned.drift import DriftMonitor
+from tramai.learned.tuned import Tuned
 from tramai.resilience.breaker import CircuitBreaker
 from tramai.resilience.budget import TokenBudget
 from tramai.resilience.guarded_cache import GuardedCache
@@ -42,6 +44,7 @@ class Runtime:
     structured_output: StructuredOutput | None
     overrides: Overrides = field(default_factory=lambda: Overrides({}, {}))
     require_namespace: bool = False
+    tunings: dict[Tuned, DriftMonitor]
     clock: Callable[[], float]
     random: Callable[[], float] = random.random
     thread: LoopThread = field(default_factory=LoopThread)

@@ -14,6 +14,7 @@ from tramai.engine.examples import example_messages
 from tramai.engine.preview import Preview, first_request
 from tramai.engine.proxy import _Method, _Proxy
 from tramai.engine.runtime import Runtime
+from tramai.engine.tunings import BoundTuning
 from tramai.service.definition import Operation
 from tramai.service.options import Options
 
@@ -92,6 +93,9 @@ class ServiceMethod:
             raise mistakes(self.name, problems)
         binding = replace(binding, operation=operation, examples=examples, chosen={})
         return replace(self, method=_Method(self.runtime, binding))
+
+    def with_tunings(self, tunings: Mapping[str | None, BoundTuning]) -> "ServiceMethod":
+        return replace(self, method=_Method(self.runtime, replace(self.method._binding, tunings=tunings)))
 
     def begin(self, arguments: Mapping[str, Any]) -> Call:
         """A call that has not started, with `arguments` by name beside the partial's. `steps.run` runs it."""

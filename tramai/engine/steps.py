@@ -8,6 +8,8 @@ from tramai.core import logs
 from tramai.core.errors import ApprovalRequired, DeadlineExceededError, TramaiError
 from tramai.core.results import Result
 from tramai.engine.call import Call
+from tramai.engine.embedding.answer import embeddings
+from tramai.engine.embedding.tiers import Learned, consult
 from tramai.engine.hooks.log_lines import log_call
 from tramai.engine.scope import CallRecord, Suspended
 from tramai.engine.turn import conversation
@@ -31,10 +33,15 @@ async def run(call: Call) -> Any:
         with timeout:
             if observers := runtime.observers + call.options.observers:
                 await call.observers.start(observers, call.context, runtime.hooks, seconds)
-            if call.record is not None:
-                value = await _with_checkpoints(call, call.record)
+            asked = await consult(call) if call.binding.tunings and call.resumed is None else call
+            if isinstance(asked, Learned):
+                value = asked.value
+            elif call.binding.operation.returns.embeds:
+                value = await embeddings(call)
+            elif call.record is not None:
+                value = await _with_checkpoints(asked, call.record)
             else:
-                value = await _finish(call, await begin(call))
+                value = await _finish(asked, await begin(asked))
     except BaseException as error:
         if timeout.expired and isinstance(error, TimeoutError):
             raise await _fail(call, started, _too_late(call, seconds)) from None

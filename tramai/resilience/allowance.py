@@ -96,9 +96,10 @@ def check_limits(tokens: int | None, cost: float | None) -> None:
 def fit(claim: Claim, tokens_left: int | None, cost_left: float | None) -> Claim:
     """`claim` with no more output than is left unspent. Raises if not even one token of output fits."""
     output = claim.output_tokens
+    least = min(output, 1)  # an embedding has no output
     if tokens_left is not None:
         output = min(output, tokens_left - claim.input_tokens)
-        if output < 1:
+        if output < least:
             raise AllowanceExceededError(
                 f"The allowance has {max(tokens_left, 0)} tokens left, and the request's input alone is "
                 f"about {claim.input_tokens}. It was not sent."

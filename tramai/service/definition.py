@@ -12,6 +12,7 @@ from tramai.core.hints import local_names, type_hints
 from tramai.service.decorators import OperationNote, ServiceNote, operation_note, service_note
 from tramai.service.generics import filled, type_arguments
 from tramai.service.inputs.roles import Roles, read_roles, type_choosers
+from tramai.service.inputs.texts import read_texts
 from tramai.service.inputs.validators import Validator, read_validators
 from tramai.service.prompt import Prompt
 from tramai.service.returns import Returns, read_returns
@@ -115,6 +116,11 @@ def _operation(
             problems.append(f"The {kind} uses {unknown!r}, {why}")
     given = overlaid(service_settings, settings)
     prompt = Prompt(system, user, sent)
+    if returns.embeds:
+        prompt = read_texts(signature, roles, user, returns.embeds == "many", problems)
+        if note.examples or note.validate or settings.get("tools"):
+            problems.append("An embedding call takes no examples, validate or tools. Take them off it.")
+        given.pop("tools", None)  # its service's
     return Operation(
         service,
         name,

@@ -14,6 +14,8 @@ from tramai.engine.routes.names import NAME_A_MODEL, Names
 from tramai.engine.routes.registry import ProviderRegistry
 from tramai.engine.routes.route import Host, Policies, Route
 from tramai.engine.routes.tenants import Tenants, check_takes_keys
+from tramai.providers import LocalProvider
+from tramai.providers.local.embedder import LocalEmbedder
 from tramai.providers.vendors import PREFIXES, from_environment
 from tramai.resilience.balancer import Balancer
 from tramai.service.api_keys import ApiKeys
@@ -27,6 +29,7 @@ class Router:
         self._model, self._policies = model, policies
         self._routes: LRUCache[tuple[str, str], Route] = LRUCache(_MAX_ROUTES)
         self._pools: LRUCache[tuple[tuple[Route, float], ...], list[Route]] = LRUCache(_MAX_ROUTES)
+        self._local_embedder = Host("local", LocalEmbedder(), policies)
         self._tenants = Tenants(policies)
         if isinstance(source, ProviderRegistry):
             providers = source.providers
@@ -41,7 +44,7 @@ class Router:
         return [host.provider for host in list(self._hosts.values())]
 
     def resolve(
-        self, settings: Settings, problems: list[str], keys: ApiKeys | None = None
+        self, settings: Settings, problems: list[str], keys: ApiKeys | None = None, *, embeds: bool = False
     ) -> tuple[Route, ...]:
         """With a tenant's `keys`, only the routes that those allow, each as its key reaches it."""
         routes: list[Route] = []
@@ -56,7 +59,10 @@ class Router:
                 try:
                     self._names.check_provider(provider)
                     if key := True if keys is None else keys.by_provider.get(provider):
-                        weights[self._route(self._host(provider), model, own_key=key is True)] = weight
+                        host = self._host(provider)
+                        if embeds and isinstance(host.provider, LocalProvider):
+                            host = self._local_embedder
+                        weights[self._route(host, model, own_key=key is True)] = weight
                 except ConfigurationError as error:
                     problems.append(str(error))
             routes += self._pool(weights) if isinstance(each, dict) else weights

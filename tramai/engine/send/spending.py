@@ -38,7 +38,7 @@ class Spending:
         if budget is None or (limit := tightest(budget, self._used_before)) is None:
             return
         (name, room), expected = limit, self._input_tokens()
-        if room <= expected:
+        if room < expected + min(self._most_output(), 1):  # an embedding has no output
             raise self._exceeded(
                 name, f"leaves {max(room, 0)} tokens, and the input alone is about {expected}"
             )

@@ -47,7 +47,7 @@ def _entries() -> TypeAdapter[_Entry]:
 
 async def cached_answer(call: Call, turn: Turn) -> Any:
     messages, operation = list(turn.messages), call.binding.operation
-    key = _key(call, messages, _sorted(call.binding.settings.extra_body))
+    key = cache_key(call, messages)
     # Validators may judge by a Private, and one caller's must not fail or steer another's call.
     alone = call if operation.validators and operation.roles.private else None
     flight, began = (key, call.options.allowances, alone), time.time()
@@ -59,20 +59,24 @@ async def cached_answer(call: Call, turn: Turn) -> Any:
             value = await _read(call, entry)  # an object of its own, as callers may change theirs
         except ValueError:  # its type has the same schema, but other validators
             entry, value = await _produce(key, messages, call)
-    call.tally.route, call.tally.finish_reason = entry.route, "stop"
+    tell_of_hit(call, entry.route, shared=not led)
     turn.mode = entry.mode
     turn.end(Message("assistant", entry.text), entry.text)
-    if not call.tally.attempts:
-        call.tally.cached = True
-        call.observers.event("cache.hit", route=entry.route, shared=not led)
     return value
 
 
+def tell_of_hit(call: Call, route: str | None, *, shared: bool) -> None:
+    """Give the call its entry's route. It is a hit unless the call was charged for the request."""
+    call.tally.route, call.tally.finish_reason = route, "stop"
+    if not call.tally.attempts:
+        call.tally.cached = True
+        call.observers.event("cache.hit", route=route, shared=shared)
+
+
 async def _produce(key: str, messages: list[Message], call: Call) -> tuple[_Entry, Any]:
-    store = call.runtime.cache
-    stored = None if store is None else await _or_none(call, "get", store.get(key, call.time_left()))
-    if store is not None and stored is None and (old_key := _first_release_key(call, messages)):
-        stored = await _or_none(call, "get", store.get(old_key, call.time_left()))
+    stored = await fetch(call, key)
+    if stored is None and (old_key := _first_release_key(call, messages)):
+        stored = await fetch(call, old_key)
     if stored is not None:
         try:
             entry = _entries().validate_json(stored)
@@ -83,14 +87,22 @@ async def _produce(key: str, messages: list[Message], call: Call) -> tuple[_Entr
     # This turn may serve several calls, so each records only the answer that it takes from it.
     answer = await advance(replace(call, record=None) if call.record else call, Turn(list(messages)))
     entry = _Entry(_VERSION, answer.text, call.tally.route, answer.format.mode, time.time())
-    if store is not None:
-        value, ttl = _entries().dump_json(entry), call.binding.settings.cache_ttl
-        await _or_none(call, "put", store.put(key, value, ttl, call.time_left()))
+    await keep(call, key, _entries().dump_json(entry))
     return entry, answer.value
 
 
 async def _read(call: Call, entry: _Entry) -> Any:
     return await read_answer(call, entry.text, call.binding.output.format(entry.mode))
+
+
+async def fetch(call: Call, key: str) -> Any:
+    store = call.runtime.cache
+    return None if store is None else await _or_none(call, "get", store.get(key, call.time_left()))
+
+
+async def keep(call: Call, key: str, value: bytes) -> None:
+    if (store := call.runtime.cache) is not None:
+        await _or_none(call, "put", store.put(key, value, call.binding.settings.cache_ttl, call.time_left()))
 
 
 async def _or_none(call: Call, operation: str, request: Awaitable[Any]) -> Any:
@@ -101,6 +113,10 @@ async def _or_none(call: Call, operation: str, request: Awaitable[Any]) -> Any:
     except Exception as error:
         call.observers.event("cache.failed", operation=operation, error=type(error).__name__)
         return None
+
+
+def cache_key(call: Call, intercepted: Sequence[Message]) -> str:
+    return _key(call, intercepted, _sorted(call.binding.settings.extra_body))
 
 
 def _first_release_key(call: Call, intercepted: Sequence[Message]) -> str | None:
@@ -130,6 +146,8 @@ def _key(call: Call, intercepted: Sequence[Message], extra_body: object) -> str:
         parts.append([(_described(message), message.is_error) for message in call.earlier])
     if binding.settings.reasoning is not None:
         parts.append({"reasoning": binding.settings.reasoning})
+    if binding.operation.returns.embeds:
+        parts.append("embeddings")
     if binding.escalation:
         parts.append({"escalate_to": cache_names(binding.escalation)})
     return hashlib.sha256(to_json(parts, fallback=repr)).hexdigest()

@@ -11,16 +11,18 @@ from tramai.core.errors import (
     StructuredOutputError,
     ToolLoopError,
     TruncatedOutputError,
+    UnsureError,
 )
 from tramai.core.results import CallReport
 from tramai.engine import steps
+from tramai.engine.call import Call
 from tramai.engine.service_method import ServiceMethod
 from tramai.tools.definition import SideEffect
 
 # A key of `metadata`, by which the call log tells a trial's calls from real ones.
 TRIAL = "tramai.trial"
 # The model's own failures, which score 0. Any other error says nothing about the method, and is raised.
-_BAD_REPLIES = (StructuredOutputError, TruncatedOutputError, RefusalError, ToolLoopError)
+_BAD_REPLIES = (StructuredOutputError, TruncatedOutputError, RefusalError, ToolLoopError, UnsureError)
 
 
 class Called(NamedTuple):
@@ -77,9 +79,13 @@ async def _run(
     return [done[index] for index in range(len(arguments))]
 
 
-async def _call(method: ServiceMethod, arguments: Mapping[str, Any]) -> Called:
+def begin_case(method: ServiceMethod, arguments: Mapping[str, Any]) -> Call:
     conversation = method.operation.roles.conversation
-    call = method.begin({**arguments, conversation: None} if conversation else arguments)
+    return method.begin({**arguments, conversation: None} if conversation else arguments)
+
+
+async def _call(method: ServiceMethod, arguments: Mapping[str, Any]) -> Called:
+    call = begin_case(method, arguments)
     value, error = None, None
     try:
         value = await steps.run(call)

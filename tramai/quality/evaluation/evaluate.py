@@ -12,6 +12,8 @@ from tramai.core.results import CallReport
 from tramai.core.usage import NO_USAGE, total_cost
 from tramai.engine.service_method import ServiceMethod
 from tramai.quality.cases.checking import check_cases
+from tramai.quality.cases.data import canonical
+from tramai.quality.cases.held import split_held
 from tramai.quality.cases.running import run_cases
 from tramai.quality.evaluation.evaluation import Evaluation
 from tramai.quality.evaluation.measurement import Measurement
@@ -60,7 +62,7 @@ def evaluate(
     target = ServiceMethod.of(method, "evaluate").with_templates(prompt, system)
     target = target.with_options({**options, "cacheable": False} if repeats > 1 else options)
     scorer = Scorer(target.binding.output, score)
-    checked = check_cases(target, cases, any_expected=score is not None)
+    checked, held = split_held(target, check_cases(target, cases, any_expected=score is not None))
     trivial = scorer.trivial(checked)  # first, so that a faulty `score` shows before anything is paid for
     arguments = [each.arguments for each in checked for _ in range(repeats)]
     calls = run_cases(target, arguments, purpose="evaluate", concurrency=concurrency)
@@ -69,8 +71,8 @@ def evaluate(
         method=target.name,
         setup=_setup(reports, {**options, "prompt": prompt, "system": system}),
         rows=[scorer.scored(each, calls[n * repeats : (n + 1) * repeats]) for n, each in enumerate(checked)],
-        held=frozenset(),
-        left_out=0,
+        held=frozenset(canonical(each.arguments) for each in held),
+        left_out=len(held),
         repeats=repeats,
         trivial=trivial,
         usage=sum((each.total_usage for each in reports), NO_USAGE),

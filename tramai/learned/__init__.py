@@ -1,0 +1,1 @@
+"""What a tuning holds, and how it judges an input. Making one is in `quality.tuning`."""
