@@ -1,5 +1,7 @@
 """The three wire formats, through the engine, against a server that we did not write."""
 
+import datetime
+import json
 from collections.abc import AsyncIterator
 from typing import Literal, Protocol
 
@@ -8,7 +10,7 @@ import pytest
 from pydantic import BaseModel
 
 from tests.support.programs import find_model, find_program, free_port, running
-from tramai import ProviderError, Result, TramaiEngine, ai_service, operation
+from tramai import ProviderError, Result, TramaiEngine, TruncatedOutputError, ai_service, operation
 from tramai.providers import AnthropicProvider, OpenAIProvider
 
 KEY = "key-of-the-test-server"
@@ -21,6 +23,10 @@ WIRES = {
 
 class Capital(BaseModel):
     city: Literal["Paris", "Rome"]
+
+
+class Meeting(BaseModel):
+    start: datetime.datetime
 
 
 # The Messages wire sends no temperature, so the server is started with none.
@@ -80,3 +86,23 @@ def test_chat_gives_a_typed_value(url):
     """This server enforces a schema on Chat alone."""
     with TramaiEngine(WIRES["chat"](url, KEY)) as engine:
         assert engine.create(Atlas).capital("France") == Capital(city="Paris")
+
+
+async def test_the_first_call_gets_a_schema_whose_grammar_forces_no_time_zone(url):
+    schemas = []
+
+    async def note(request):
+        if request.method == "POST":
+            schemas.append(json.dumps(json.loads(request.content)["response_format"]))
+
+    @ai_service(model="small", max_tokens=1)
+    class Diary(Protocol):
+        @operation("We meet on 4 March 2026 at 9:30.")
+        async def meeting(self) -> Meeting: ...
+
+    async with httpx.AsyncClient(trust_env=False, event_hooks={"request": [note]}) as client:
+        provider = OpenAIProvider(api_key=KEY, base_url=f"{url}/v1", client=client)
+        async with TramaiEngine(provider) as engine:
+            with pytest.raises(TruncatedOutputError):
+                await engine.create(Diary).meeting()
+    assert ['"format"' in schema for schema in schemas] == [False]

@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from tests.support.programs import SMALL_MODEL, find_model, run_python
-from tramai import ConfigurationError, Message, ModelRequest, ProviderError, ToolCall
+from tramai import ConfigurationError, ContextWindowError, Message, ModelRequest, ProviderError, ToolCall
 from tramai.core.messages import OutputSchema, ToolSpec
 from tramai.providers import LocalProvider
 
@@ -37,6 +37,15 @@ async def test_streams_pieces_and_then_the_whole_reply(provider):
     assert "Paris" in whole.content
     assert "".join(pieces) == whole.content
     assert whole.usage.output_tokens > 0
+
+
+async def test_a_reply_that_fills_the_context_says_so(provider):
+    endless = {"extra_body": {"ignore_eos": True}, "reasoning": "high", "show_reasoning": True}
+    full = await provider.complete(ask("go " * 460, max_tokens=200, **endless))
+    cut = await provider.complete(ask(max_tokens=2, **endless))
+    assert (full.finish_detail, cut.finish_detail) == ("model_context_window_exceeded", None)
+    with pytest.raises(ContextWindowError):
+        await provider.complete(ask("go " * 600))
 
 
 async def test_a_schema_is_enforced(provider):

@@ -12,6 +12,7 @@ from tests.support.server import chat, chat_chunk, chat_stream, error, messages,
 from tests.support.services import Desk, collect
 from tests.support.vendors import Vendor, with_fields
 from tramai import (
+    ApprovalRequired,
     CallEvent,
     Citation,
     ConfigurationError,
@@ -28,6 +29,8 @@ from tramai import (
     TruncatedOutputError,
     ai_service,
     operation,
+    resume,
+    tool,
     with_options,
 )
 
@@ -273,3 +276,26 @@ async def test_a_fallback_after_a_pause_answers_afresh():
     async with TramaiEngine(registry, model=["a:m", "b:m"]) as engine:
         assert await with_options(engine.create(Desk), provider_retries=0).ask("?") == "Sun."
     assert [each["role"] for each in spare.bodies[0]["messages"]] == ["user"]
+
+
+async def test_a_turn_that_the_vendor_paused_can_also_wait_for_approval():
+    @tool(needs_approval=True)
+    def warn() -> str:
+        """Warn of rain."""
+        return "Warned."
+
+    vendor = Vendor("anthropic", [paused("Looking."), messages(calls=[("a", "warn", "{}")]), "Done."])
+    async with vendor.desk() as desk:
+        method = with_options(desk, tools=[warn]).ask
+        with pytest.raises(ApprovalRequired) as caught:
+            await method("?")
+        assert await resume(method, caught.value.state, {"a": True}) == "Done."
+    said = vendor.bodies[-1]["messages"][1]["content"]
+    assert [block["type"] for block in said] == ["text", "server_tool_use", "tool_use"]
+
+
+async def test_every_part_of_a_paused_turn_passes_the_interceptors():
+    vendor = Vendor("anthropic", [paused("Call 555-0100, "), "or 555-0199."] * 2)
+    async with vendor.desk(interceptors=[Redactor(r"555-\d{4}", replacement="#")]) as desk:
+        assert await desk.ask("?") == "".join(await collect(desk.stream("?"))) == "Call #, or #."
+    assert "555-" not in json.dumps(vendor.bodies)
