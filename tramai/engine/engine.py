@@ -1,6 +1,7 @@
 """`TramaiEngine`, the public face of a `Runtime`."""
 
 import inspect
+import os
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from typing import Any, Self, TypeVar
@@ -16,6 +17,7 @@ from tramai.core.protocols.memory import ChatMemory, scoped
 from tramai.core.protocols.provider import Provider
 from tramai.engine.binding import NEEDS_MEMORY
 from tramai.engine.checks import check_arguments
+from tramai.engine.config.overrides import Overrides, overlaid
 from tramai.engine.hooks.interceptors import Interceptors
 from tramai.engine.preview import Preview
 from tramai.engine.proxy import create_proxy
@@ -76,6 +78,9 @@ class TramaiEngine(Closing):
         prices: Mapping[str, Price] | None = None,
         shared_state: RouteState | None = None,
         tunings: Sequence[HasTuned] = (),
+        defaults: Mapping[str, Any] | None = None,
+        operations: Mapping[str, Mapping[str, Any]] | None = None,
+        require_namespace: bool = False,
     ) -> None:
         source = ProviderRegistry() if provider_or_registry is None else provider_or_registry
         cache = InMemoryResponseCache() if cache is _NEW_CACHE else cache
@@ -95,10 +100,16 @@ class TramaiEngine(Closing):
             prices=prices,
             shared_state=shared_state,
             tunings=tunings,
+            defaults=defaults,
+            operations=operations,
+            require_namespace=require_namespace,
         )
+        defaults = defaults or {}
         policies = Policies(circuit_breaker, dict(prices or {}), shared_state or RouteState(), self._clock)
         self._runtime = Runtime(
-            router=Router(source, model, policies),
+            router=Router(source, model or defaults.get("model"), policies),
+            overrides=Overrides(defaults, operations or {}),
+            require_namespace=require_namespace,
             clock=self._clock,
             retry=retry,
             breaker=circuit_breaker,
@@ -112,6 +123,27 @@ class TramaiEngine(Closing):
             approve=approve,
             structured_output=structured_output,
         )
+
+    @classmethod
+    def from_config(cls, path: str | os.PathLike[str], **arguments: Any) -> Self:
+        """An engine whose providers, models, policies and settings come from a TOML file.
+
+            engine = TramaiEngine.from_config("tramai.toml", memory=MessageWindowChatMemory())
+
+        The file runs no code, but it can send any environment variable to any address. Guard it as code.
+
+        Args:
+            path: The file.
+            **arguments: Keywords of the engine. They win over the file; `defaults`, `operations` and
+                `prices` do so key by key.
+
+        Raises:
+            ConfigurationError: The file cannot be read, or has mistakes. All are listed, with their places.
+        """
+        from tramai.engine.config.file import read_config  # most programs never need TOML
+
+        registry, keywords = read_config(path)
+        return cls(registry, **overlaid(keywords, arguments))
 
     @property
     def tools(self) -> ToolRegistry:
@@ -154,6 +186,7 @@ class TramaiEngine(Closing):
         return call_store(memory.clear, key)
 
     def _conversation(self, conversation_id: str) -> tuple[ChatMemory, str]:
+        self._runtime.check_namespace(CURRENT.get().namespace)
         if self._runtime.memory is None:
             raise ConfigurationError(NEEDS_MEMORY)
         if not isinstance(conversation_id, str):
