@@ -9,7 +9,7 @@ from pydantic import BaseModel, BeforeValidator, Field, computed_field, model_va
 
 from tests.support.programs import ROOT
 from tests.support.specs import FUNCTIONS, one_stage
-from tramai import ConfigurationError, TramaiEngine
+from tramai import ConfigurationError, Reject, TramaiEngine
 from tramai.flow import END, START, Flow, FlowRunner
 from tramai.flow.spec.editor_schema import definition_schema
 from tramai.testing import FakeProvider, tool_call
@@ -136,6 +136,13 @@ def test_a_wrong_value_from_is_a_mistake(more):
     stage = {"function": "echo", "validate": {"value_from": "b", **more}}
     with pytest.raises(ConfigurationError, match=r"stages\.a\.validate\.value_from"):
         Flow.from_spec(one_stage(stage), stages=FUNCTIONS)
+
+
+async def test_a_validator_that_returns_a_reject_rejects():
+    flow = Flow("f")
+    flow.route(START, to=flow.stage(FUNCTIONS["echo"], validate=lambda _: Reject("Too short.")))
+    failure = (await FlowRunner().run(flow, 1)).failure
+    assert (failure.code, failure.message) == ("rejected", "Too short.")
 
 
 def test_the_schema_for_editors_takes_the_examples_and_refuses_mistakes(load):

@@ -55,7 +55,35 @@ _STEERING_BREAKER = CircuitBreaker(fail_fast=False)
 
 
 class TramaiEngine(Closing):
-    """Makes services, and owns what their calls share. One engine serves all threads and loops."""
+    """Makes services, and owns what their calls share. One engine serves all threads and loops.
+
+        with TramaiEngine(model="openai:gpt-6-luna") as engine:
+            billing = engine.create(Billing)
+
+    Args:
+        provider_or_registry: One provider for every model, or a `ProviderRegistry`. Without either, a
+            model's prefix sets its provider up from the environment.
+        model: For services that name none: "provider:model", an alias, a `Pool`, or a list of fallbacks.
+        retry: The waits between attempts on one route.
+        circuit_breaker: When a failing route is skipped. `None` turns it off.
+        token_budget: Limits on the tokens of each call.
+        cache: Where `cacheable` calls keep their replies. `None` keeps none.
+        interceptors: They see, and may change, what goes to a model and what comes back.
+        observers: They are told what each call does.
+        memory: Keeps conversations.
+        tools: Functions and MCP servers that operations may list by name.
+        approve: Asked before each tool runs.
+        structured_output: Replaces the built-in schemas and parser.
+        prices: By route or model, where the known prices are missing or wrong.
+        shared_state: Shares breakers, holds and rate limits with other processes.
+        tunings: What `tune` has learned, for the methods that it was made for.
+        defaults: Settings for the operations that, like their services, do not set them.
+        operations: Settings by "Service.method". They win over the code, but not over a call's options.
+        require_namespace: Refuse calls, conversations and runs that have no `namespace`.
+
+    Raises:
+        ConfigurationError: One, with every argument that is wrong.
+    """
 
     _clock = staticmethod(time.monotonic)
 

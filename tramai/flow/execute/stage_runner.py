@@ -245,6 +245,8 @@ class StageRunner:
                 *([context] if wants_context(validate) else []),
             ]
             verdict = await self._call(validate, *arguments)
+            if isinstance(verdict, Reject):
+                raise verdict
             if verdict is not None and not verdict:
                 name = getattr(validate, "__name__", "<lambda>")
                 raise Reject(
