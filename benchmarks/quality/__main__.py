@@ -28,7 +28,7 @@ from tramai import (
 from tramai.providers import OpenAIProvider
 from tramai.quality import SqliteCallLog, evaluate
 
-_ROUNDS, _CALLS = 9, 1000
+_ROUNDS, _CALLS = 15, 300
 
 
 def overhead(folder):

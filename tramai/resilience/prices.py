@@ -7,6 +7,7 @@ from importlib.util import find_spec
 
 from tramai.core.checks import check_number
 from tramai.core.usage import NO_USAGE, Bill, Usage, bill_of
+from tramai.resilience.listed_prices import listed_price
 
 # tramai's vendor names, and genai-prices' names for them.
 _PRICED_VENDORS = {
@@ -69,7 +70,8 @@ class Tariff:
         is_billed = bill.total_is_openrouters or self._vendor == "openrouter"
         if self._price is None and bill.total is not None and is_billed:
             return bill.total, bill.total_is_whole
-        own = _without(usage, sum((used for _, used in bill.other_models), NO_USAGE))
+        others = [used for _, used in bill.other_models]
+        own = _without(usage, sum(others, NO_USAGE)) if others else usage
         parts = [self._tokens(own, bill)]
         if bill.web_searches:
             parts.append(self._listed(web_searches=bill.web_searches) or None)  # 0 where no fee is listed
@@ -100,13 +102,7 @@ class Tariff:
     def _listed(self, **counts: int) -> float | None:
         if self._vendor not in _PRICED_VENDORS or find_spec("genai_prices") is None:
             return None
-        import genai_prices
-
-        usage, vendor = genai_prices.Usage(**counts), _PRICED_VENDORS[self._vendor]
-        try:
-            return float(genai_prices.calc_price(usage, self._model, provider_id=vendor).total_price)
-        except LookupError:
-            return None
+        return listed_price(_PRICED_VENDORS[self._vendor], self._model, **counts)
 
 
 def _without(usage: Usage, part: Usage) -> Usage:

@@ -10,7 +10,7 @@ from typing import Any
 
 from tramai.concurrency.tasks import BackgroundTasks
 from tramai.concurrency.threads import resolved
-from tramai.core.plugins import CallContext, Observer
+from tramai.core.plugins import CallContext, Observation, Observer
 from tramai.core.results import CallReport
 from tramai.engine.hooks.insiders import Insider
 from tramai.engine.hooks.log_lines import log_failed_hook
@@ -32,6 +32,12 @@ class _Lane:
         self.running: asyncio.Future[Any] | None = None
 
     def add(self, hook: str, arguments: tuple[Any, ...]) -> None:
+        if self.is_insider:  # its hooks are plain, so none has to wait
+            try:
+                getattr(self._observation, hook, _ignore)(*arguments)
+            except Exception as error:
+                log_failed_hook(hook, error)
+            return
         self._waiting.append((hook, arguments))
         self._advance()
 
@@ -46,7 +52,11 @@ class _Lane:
             hook, arguments = self._waiting.popleft()
             try:
                 method = getattr(self._observation, hook, None)
-                if method is None or not inspect.isawaitable(result := method(*arguments)):
+                if (
+                    method is None
+                    or (result := method(*arguments)) is None
+                    or not inspect.isawaitable(result)
+                ):
                     continue
                 if self._is_cancelled and inspect.iscoroutine(result):
                     result.close()
@@ -85,22 +95,21 @@ class Observers:
         time_left: float,
     ) -> None:
         """A slow start goes on in `background`, and leaves the call half of its `time_left` at least."""
-        loop = asyncio.get_running_loop()
-        began = loop.time()
-        until = began + min(self._patience, time_left / 2)
-        self.lanes = lanes = list[_Lane]()
+        seconds = min(self._patience, time_left / 2)
+        lanes: list[_Lane] = []
+        self.lanes = lanes
         for observer in observers:
             try:
                 observation = observer.on_call_started(context)
             except Exception as error:
                 log_failed_hook(_STARTED, error)
                 continue
-            if inspect.isawaitable(observation):
+            if not isinstance(observation, Observation) and inspect.isawaitable(observation):
                 lanes.append(lane := _Lane(None, background))
-                await _start_slowly(lane, observation, until - loop.time())
+                waited = await _start_slowly(lane, observation, seconds)
+                seconds, self._patience = seconds - waited, self._patience - waited
             elif observation is not None:
                 lanes.append(_Lane(observation, background))
-        self._patience -= loop.time() - began
 
     def tell(self, hook: str, *arguments: Any) -> None:
         for lane in self.lanes:
@@ -112,6 +121,11 @@ class Observers:
             if lane.is_insider:
                 lane.add(hook, arguments)
 
+    @property
+    def has_outsiders(self) -> bool:
+        """Whether a user's observer listens, for which copies must be made that hide a vendor's own data."""
+        return not all(lane.is_insider for lane in self.lanes)
+
     def event(self, name: str, /, **attributes: Any) -> None:
         self.tell("on_engine_event", f"tramai.{name}", attributes)
 
@@ -119,17 +133,26 @@ class Observers:
         """Tell the report, and wait a little for async hooks. Slower ones go on in the background."""
         self.tell("on_call_completed", report)
         lanes, self.lanes = self.lanes, ()
+        if not any(lane.running for lane in lanes):
+            return
         loop = asyncio.get_running_loop()
         until = loop.time() + min(self._patience, time_left + _PAST_DEADLINE)
         while (running := [lane.running for lane in lanes if lane.running]) and loop.time() < until:
             await asyncio.wait(running, timeout=until - loop.time())
 
 
-async def _start_slowly(lane: _Lane, starting: Awaitable[object], seconds: float) -> None:
-    variables = contextvars.copy_context()
+def _ignore(*_: object) -> None:
+    pass
+
+
+async def _start_slowly(lane: _Lane, starting: Awaitable[object], seconds: float) -> float:
+    """Gives the seconds that it waited."""
+    now, variables = asyncio.get_running_loop().time, contextvars.copy_context()
+    began = now()
     task = asyncio.create_task(resolved(starting), context=variables)
     lane.follow(_STARTED, task)
     await asyncio.wait([task], timeout=max(seconds, 0))
     if task.done():  # what it set, such as a current span, is for the call to see
         for variable, value in variables.items():
             variable.set(value)
+    return now() - began

@@ -104,10 +104,11 @@ async def accept(call: Call, sent: Sent[ChatReply], *, may_go_on: bool = False) 
     if response.citations:
         tally.citations = list(dict.fromkeys([*tally.citations, *response.citations]))
     if call.observers.lanes:
-        # A vendor's own data can repeat the text as it was before the interceptors.
-        call.observers.tell(
-            "on_provider_response", replace(response, route=name, provider_data=None, attempt=sent.attempt)
-        )
+        call.observers.confide("on_reply", sent.attempt, response)
+        if call.observers.has_outsiders:
+            # A vendor's own data can repeat the text as it was before the interceptors.
+            shown = replace(response, route=name, provider_data=None, attempt=sent.attempt)
+            call.observers.tell("on_provider_response", shown)
     if logs.wants_prompts():
         log_exchange(call.context, sent.reply.request.messages, response.content)
     sent.spending.check(cut=response.finish_reason == "length" and response.finish_detail is None)
@@ -174,8 +175,10 @@ class _Exchange:
         request = self._request
         object.__setattr__(request, "attempt", attempt.id)  # nobody has seen it yet, and a copy is slow
         if attempt.observers.lanes:
-            plain = [replace(message, provider_data=None) for message in request.messages]
-            attempt.observers.tell("on_provider_request", replace(request, messages=plain))
+            attempt.observers.confide("on_request", request.messages)
+            if attempt.observers.has_outsiders:
+                plain = [replace(message, provider_data=None) for message in request.messages]
+                attempt.observers.tell("on_provider_request", replace(request, messages=plain))
         if self._call.events is not None:
             return ChatReply(request, await self._stream(attempt, self._call.events), self._format)
         try:

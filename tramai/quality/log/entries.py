@@ -93,7 +93,7 @@ def written(call: CallObservation) -> Entry:
         messages += [_message(each.role, each) for each in report.messages[-1:] if each.role == "assistant"]
     details = {
         "messages": messages,
-        "attempts": call.attempts,
+        "attempts": list(call.attempts.values()),
         "usage": report.usage,
         "error": None if report.error is None else error_text(report.error),
         "metadata": context.metadata,

@@ -23,7 +23,7 @@ class CallObservation(Insider):
         self._keeps_arguments, self._ended = keeps_arguments, ended
         self.messages: Sequence[Message] = ()
         self.reply: ModelResponse | None = None  # to `messages`
-        self.attempts: list[dict[str, Any]] = []
+        self.attempts: dict[int, dict[str, Any]] = {}  # by number, as they can overlap
         # Copied at once, since the caller may change its objects before they are written.
         self.values: dict[str, Any] = {}
 
@@ -39,20 +39,26 @@ class CallObservation(Insider):
 
     def on_engine_event(self, name: str, attributes: Mapping[str, Any]) -> None:
         if name == "tramai.route.selected":
-            self.attempts.append({"route": attributes["route"], "time": time.time()})
+            self.attempts[attributes["attempt"]] = {"route": attributes["route"], "time": time.time()}
+
+    def on_request(self, messages: Sequence[Message]) -> None:
+        self.messages, self.reply = messages, None
+
+    def on_reply(self, attempt: int, response: ModelResponse) -> None:
+        self.reply = response
+        self._end_attempt(attempt, None)
 
     def on_provider_request(self, request: ModelRequest) -> None:
-        self.messages, self.reply = request.messages, None
+        self.on_request(request.messages)
 
     def on_provider_response(self, response: ModelResponse) -> None:
-        self.reply = response
-        self._end_attempt(response.route, None)
+        self.on_reply(response.attempt or len(self.attempts), response)
 
     def on_provider_failure(self, error: ProviderError) -> None:
-        self._end_attempt(error.route, error_text(error))
+        self._end_attempt(error.attempt or len(self.attempts), error_text(error))
 
     def on_structured_parse_failure(self, raw: str, summary: str) -> None:
-        for attempt in reversed(self.attempts):
+        for attempt in reversed(self.attempts.values()):
             if "duration" in attempt and attempt["error"] is None:
                 attempt["error"] = f"The reply was not valid. {summary}"
                 return
@@ -63,10 +69,8 @@ class CallObservation(Insider):
             self.values.clear()
         self._ended(self)
 
-    def _end_attempt(self, route: str | None, error: str | None) -> None:
-        """Attempts on different routes can overlap, so the one that ended need not be the last."""
-        running = [each for each in self.attempts if "duration" not in each]
-        for attempt in ([each for each in running if each["route"] == route] or running)[-1:]:
+    def _end_attempt(self, number: int, error: str | None) -> None:
+        if (attempt := self.attempts.get(number)) is not None:
             attempt.update(duration=time.time() - attempt["time"], error=error)
 
 

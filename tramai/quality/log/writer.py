@@ -28,7 +28,9 @@ class Writer:
     def add(self, call: CallObservation) -> None:
         size = _CALL_SIZE
         for message in call.messages:
-            size += len(message.content) + sum(len(each.data or b"") for each in message.attachments)
+            size += len(message.content)
+            for file in message.attachments:
+                size += len(file.data or b"")
         with STATE_LOCK:
             is_closed = self.is_closed
             if self._size > _MOST_WAITING:
