@@ -7,6 +7,7 @@ from tramai_memory.postgres import PostgresChatMemory, PostgresSessionStore
 from tramai_memory.redis import RedisChatMemory
 from tramai_memory.redis_sessions import RedisSessionStore
 from tramai_memory.sqlite import SqliteChatMemory, SqliteSessionStore
+from tramai_memory.summary import SummaryChatMemory
 
 __all__ = [
     "ConversationId",
@@ -18,4 +19,5 @@ __all__ = [
     "RedisSessionStore",
     "SqliteChatMemory",
     "SqliteSessionStore",
+    "SummaryChatMemory",
 ]

@@ -60,6 +60,16 @@ def neutral(message: Message) -> Message:
     return replace(message, provider_data=None, route=None)
 
 
+def split_turns(messages: Sequence[Message]) -> list[list[Message]]:
+    """A conversation's turns. Each starts with a user's message, so no tool result loses its call."""
+    turns: list[list[Message]] = []
+    for message in messages:
+        if not turns or (message.role == "user" and turns[-1][-1].role != "user"):
+            turns.append([])
+        turns[-1].append(message)
+    return turns
+
+
 @dataclass(frozen=True, slots=True)
 class ToolSpec:
     """A tool as the model sees it. `name` is one that every vendor accepts."""

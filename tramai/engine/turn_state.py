@@ -46,6 +46,8 @@ class Turn:
     round: OpenRound | None = None
     answer: str | None = None  # the text that ended the turn
     answer_is_data: bool = False  # it is a final tool's result as JSON, and not a reply
+    recalled: int = 0  # how many of `messages` come from the memory
+    recalled_at: int = 0  # and where they start
     is_stored: bool = False
     tool_results: dict[str, ToolResult] = field(default_factory=dict)  # by tool and arguments
     key: str = ""  # names the turn in all its parts, from its first tool call on

@@ -1,14 +1,16 @@
 """The memory step: history before the call, and one whole turn after it."""
 
 from collections.abc import Sequence
-from typing import cast
+from typing import Any, cast
 
 from tramai.concurrency.bounded_threads import call_store
 from tramai.core.messages import Message, neutral
 from tramai.core.protocols.memory import ChatMemory, scoped
 from tramai.engine.call import Call
+from tramai.engine.scope import Scope, inside
 from tramai.engine.send.limits import Wait
 from tramai.engine.turn_state import Turn
+from tramai.service.options import applied
 
 _MEMORY = Wait("the chat memory")
 
@@ -17,9 +19,21 @@ async def recall(call: Call, turn: Turn) -> None:
     """Put the conversation so far before the prompt of a turn that has just opened."""
     memory, key = _place(call)
     call.deadline.waits_for(_MEMORY)
-    history = await call_store(memory.load, key)
+    history = await _load(call, memory, key)
     before_prompt = len(turn.messages) - len(turn.kept)
-    turn.messages[before_prompt:before_prompt] = map(neutral, history)
+    turn.messages[before_prompt:before_prompt] = recalled = list(map(neutral, history))
+    turn.recalled, turn.recalled_at = len(recalled), before_prompt
+
+
+async def _load(call: Call, memory: ChatMemory, key: str) -> Any:
+    """A memory that summarises makes model calls, which count as calls inside a tool do."""
+    if (load_within := getattr(type(memory), "_load_within", None)) is None:
+        return await call_store(memory.load, key)
+    if call.tally.inner_charges is None:
+        call.tally.inner_charges = []
+    scope = Scope(call.tally.inner_charges, step=call.scope.step if call.scope else None)
+    with applied(call.options.inherited(call.deadline.at)), inside(scope):
+        return await load_within(memory, key, call.time_left() / 2)
 
 
 async def store_turn(call: Call, turn: Turn) -> None:
@@ -34,7 +48,7 @@ async def has_turn(call: Call, turn: Turn) -> bool:
     call.deadline.waits_for(_MEMORY)
     before = turn.messages[: next(n for n, each in enumerate(turn.messages) if each is turn.kept[0])]
     own = _spoken(turn.kept)
-    return _occurrences(own, _spoken(await call_store(memory.load, key))) > _occurrences(own, _spoken(before))
+    return _occurrences(own, _spoken(await _load(call, memory, key))) > _occurrences(own, _spoken(before))
 
 
 def _spoken(messages: Sequence[Message]) -> list[tuple[str, str]]:

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tramai.core.errors import StructuredOutputError, ToolLoopError, TruncatedOutputError
-from tramai.core.messages import PAUSED, Message
+from tramai.core.errors import ProviderError, StructuredOutputError, ToolLoopError, TruncatedOutputError
+from tramai.core.messages import CONTEXT_FULL, PAUSED, Message
 from tramai.core.usage import NO_USAGE
 from tramai.engine.call import Call
 from tramai.engine.send.fallback import send
@@ -16,6 +16,7 @@ from tramai.engine.turn.escalation import current_routes, escalate
 from tramai.engine.turn.saving.writing import checkpoint
 from tramai.engine.turn.tools.offer import offered_tools
 from tramai.engine.turn.tools.round import Round
+from tramai.engine.turn.trimming import is_too_long, trim
 from tramai.engine.turn_state import Turn
 from tramai.service.inputs.validators import Refused
 from tramai.tools.definition import Tool
@@ -35,7 +36,12 @@ async def advance(call: Call, turn: Turn) -> Answer:
     limits.stay_with = turn.open_reply.route if turn.open_reply else None
     while True:
         if (reply := turn.open_reply) is None:
-            sent = await send(Chat(call, turn.messages, specs), current_routes(call, turn), limits)
+            try:
+                sent = await send(Chat(call, turn.messages, specs), current_routes(call, turn), limits)
+            except ProviderError as error:
+                if is_too_long(error) and await trim(call, turn):
+                    continue
+                raise
             limits.stay_with = sent.route.name
             turn.usage = call.tally.usage if used_before is NO_USAGE else used_before + call.tally.usage
             if turn.messages[-1].role == "assistant":
@@ -45,6 +51,8 @@ async def advance(call: Call, turn: Turn) -> Answer:
                     call, sent, may_go_on=turn.rounds < call.binding.settings.max_tool_rounds
                 )
             except TruncatedOutputError:
+                if sent.reply.response.finish_detail == CONTEXT_FULL and await trim(call, turn):
+                    continue
                 if await escalate(call, turn, "cut_off", "The reply was cut off."):
                     continue
                 raise
@@ -59,6 +67,8 @@ async def advance(call: Call, turn: Turn) -> Answer:
             if (final := await Round(call, turn, reply, tools).run()) is not None:
                 end_with_result(call, turn, final.encoded)
                 return await known_answer(call, turn, final.at_hand)
+            if call.events is not None:
+                call.events.reply_yielded = False  # of the next reply, which may be asked for again
             continue
         format, text = call.binding.output.format(turn.mode), vendor_pause.whole_text(call, turn, reply)
         try:
