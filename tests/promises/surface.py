@@ -16,6 +16,7 @@ from unittest import mock
 from typing_extensions import get_protocol_members, is_protocol
 
 MODULES = """
+    tramai.ag_ui
     tramai tramai.providers tramai.tools tramai.testing tramai.otel tramai.redis tramai.flow
     tramai.flow.temporal tramai.planner tramai_structured tramai_memory tramai_memory.testing
 """.split()  # noqa: SIM905
