@@ -7,6 +7,7 @@ import json
 from pathlib import Path
 
 import pytest
+from pydantic.json_schema import GenerateJsonSchema
 from temporalio.client import WorkflowHistory
 
 from tests.promises.test_temporal_history import replay
@@ -41,7 +42,8 @@ def refund(percent):
 
 
 @pytest.mark.parametrize("version", [1, 2])
-async def test_a_history_replays_though_a_send_has_changed(queue, version):  # noqa: F811
+async def test_a_history_replays_though_a_send_and_pydantic_have_changed(queue, version, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(GenerateJsonSchema, "int_schema", lambda *_: {"type": "integer", "format": "new"})
     assert await replay(queue, refund(percent=100), FORMATS / f"temporal.v{version}.json") is None
 
 

@@ -196,3 +196,8 @@ async def test_a_result_passes_between_stages():
 
     runner = FlowRunner(TramaiEngine(FakeProvider(["ok"])))
     assert (await runner.run(chain(give, take), None)).output == ["ok", "fake:m"]
+
+
+def test_a_generator_of_files_is_refused_and_not_cut_short():
+    with pytest.raises(ValueError, match="Give a list"):
+        as_json(each for each in [1, PNG, 2])

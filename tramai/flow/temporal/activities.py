@@ -1,6 +1,7 @@
 """What a worker does for the workflow. Each activity gets a piece of the log, and its packed fields."""
 
 import asyncio
+import contextlib
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -29,6 +30,7 @@ from tramai.storage.sessions import SessionStore
 
 HEARTBEAT = 0.5  # seconds. A cancellation comes as the answer to one.
 _CACHE_BYTES = 64_000_000
+_PIECES = ""  # in place of a value's name: the pieces of a decision so far
 _NO_FIELDS = b'{"inline":{},"named":{}}'
 
 
@@ -66,9 +68,17 @@ class Activities:
     @activity.defn(name=wire.DECIDE)
     async def decide(self, piece: bytes) -> bytes:
         """A local activity, whose result puts a piece of decisions in the history."""
-        if piece.startswith(wire.WHOLE):
-            run, values = activity.info().workflow_run_id, wire.decided_values(from_json(piece[1:]))
-            self._values.update(((run, name), text) for name, text in values)
+        run = activity.info().workflow_run_id
+        earlier = self._values.pop((run, _PIECES), b"")
+        whole = piece[1:] if piece.startswith(wire.WHOLE) else earlier + piece[1:]
+        # This only saves steps from reading the history, so pieces that another worker took may be missing.
+        with contextlib.suppress(ValueError, AttributeError):
+            if piece.startswith(wire.MORE):
+                self._values[run, _PIECES] = whole
+            else:
+                self._values.update(
+                    ((run, name), text) for name, text in wire.decided_values(from_json(whole))
+                )
         return piece
 
     @activity.defn(name=wire.CANCEL_CHILDREN)

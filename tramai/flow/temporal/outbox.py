@@ -12,6 +12,7 @@ from tramai.flow.temporal import wire
 from tramai.flow.values import Json
 
 _INLINE = 2_000  # a larger value is logged once, and then named
+_MAX_COPIED = 2_000_000
 PIECE = 400_000
 _MAX_PENDING_BYTES = 2_000_000  # all that one workflow task starts must fit a message of 4 MB
 _VALUES = ("input", "value", "output", "sent", "notes")  # in an event's data
@@ -29,7 +30,7 @@ class Outbox:
         self.is_awaited = False  # whether somebody outside waits for what is in the log
         self._log = bytearray()  # what is not sent yet
         self._names: dict[int, tuple[str, Json]] = {}  # by identity, so each value is kept alive
-        self._pending = self._pending_bytes = 0
+        self._pending = self._pending_bytes = self._copied = 0
 
     @property
     def unsent(self) -> int:
@@ -48,7 +49,7 @@ class Outbox:
         inline, named = {}, {}
         for field, value in fields.items():
             if id(value) not in self._names:
-                if len(text := to_json(value)) <= _INLINE:
+                if len(text := to_json(value)) <= _INLINE and self._may_copy(text):
                     inline[field] = value
                     continue
                 name = wire.name_of(text) if self._names_by_content else f"{owner} {field}"
@@ -59,6 +60,13 @@ class Outbox:
                     self.known.add(name)
             named[field] = self._names[id(value)][0]
         return to_json({"inline": inline, "named": named})
+
+    def _may_copy(self, text: bytes) -> bool:
+        """A step with its input in hand need not look for it, but a decision has that input already."""
+        if len(text) <= wire.SHORT or wire.name_of(text) not in self.known:
+            return True
+        self._copied += len(text)
+        return self._copied <= _MAX_COPIED
 
     async def start(self, activity: str, argument: bytes, *more: bytes, **options: Any) -> Handle:
         """Once this returns, all of the log is on its way."""
