@@ -36,6 +36,8 @@ def main():
     parser.add_argument("--cases", type=Path, default=beside, help="the folder with banking77/ and snips/")
     parser.add_argument("--draws", type=int, default=100, help="for each size of the row promise")
     parser.add_argument("--runs", type=int, default=40, help="of the row drift")
+    parser.add_argument("--model-cases", type=int, default=300, help="for the trial, in banking and slots")
+    parser.add_argument("--items", type=int, default=100, help="for slots, and the untuned model in banking")
     parser.add_argument("--vectors", type=Path, help="an .npy file that keeps the embeddings between runs")
     options = parser.parse_args()
     if unknown := set(options.rows) - set(ROWS):

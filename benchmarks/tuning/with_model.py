@@ -16,7 +16,7 @@ def banking(data, options):
     bank = data.bank
     sample, items = draw(bank.train, 2000, 0)[0], draw(bank.test, 500, 0)[0]
     with TramaiEngine() as engine:
-        tuning = tune(engine.create(bank.service).intent, sample)
+        tuning = tune(engine.create(bank.service).intent, sample, model_cases=options.model_cases)
     yield from str(tuning).splitlines()[1:3]
     outcomes = _outcomes(bank.service, "intent", items, [tuning])
     yield f"tuned: {mean(each.score for each in outcomes):.1%} of {len(outcomes)} items"
@@ -27,18 +27,27 @@ def banking(data, options):
         bold = tune(engine.create(bank.service).intent, sample, accuracy=0.01, unsure="raise")
     learned = [each.score for each in _outcomes(bank.service, "intent", items, [bold]) if not each.error]
     yield f"the classifier alone: {mean(learned):.1%} of the {len(learned)} items that are like the cases"
-    untuned = _outcomes(bank.service, "intent", items[:100])
+    untuned = _outcomes(bank.service, "intent", items[: options.items])
     yield f"untuned: {mean(each.score for each in untuned):.1%} of {len(untuned)} items"
 
 
 def slots(data, options):
-    sample, items = draw(weather(options.cases, "train"), 300, 0)[0], weather(options.cases, "test")
+    sample, items = (
+        draw(weather(options.cases, "train"), 300, 0)[0],
+        weather(options.cases, "test")[: options.items],
+    )
     service = weather_service()
     with TramaiEngine() as engine:
-        tuning = tune(engine.create(service).slots, sample)
+        tuning = tune(engine.create(service).slots, sample, model_cases=options.model_cases)
     yield str(tuning).splitlines()[2]
-    yield f"with Quoted and the nearest examples: {_f1(_outcomes(service, 'slots', items, [tuning]))}"
-    yield f"with neither: {_f1(_outcomes(weather_service(str), 'slots', items))}"
+    for name, each, tunings in (
+        ("Quoted and examples", service, [tuning]),
+        ("neither", weather_service(str), []),
+    ):
+        outcomes = []
+        for start in range(0, len(items), 20):  # this takes minutes, so tell how it stands
+            outcomes += _outcomes(each, "slots", items[start : start + 20], tunings)
+            yield f"with {name}: {_f1(outcomes)}"
 
 
 def _f1(outcomes):

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import os
 import struct
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Protocol
 import httpx
 import pytest
 
-from tests.support.programs import ROOT, find_model, find_program, free_port, running
+from tests.support.programs import ROOT, find_model, find_program, free_port, run_python, running
 from tests.support.server import Reply, Server, error
 from tests.support.tuning import Events, local_embedding_model
 from tramai import (
@@ -271,3 +272,34 @@ def test_the_local_model_embeds_each_text_as_it_would_alone_and_cuts_none():
     similarity = [sum(a * b for a, b in zip(dog, other, strict=True)) for other in (dog, puppy, tax)]
     assert similarity[0] == pytest.approx(1)
     assert similarity[1] > 0.5 > similarity[2]
+
+
+def test_a_preview_shows_the_request_for_vectors():
+    with Server() as server, engine_at(server.url) as engine:
+        shown = engine.preview(engine.create(Search).many, ["a", "b"])
+    assert (shown.body, server.requests) == ({"model": "m", "input": ["a", "b"]}, [])
+
+
+FETCH = """
+from tests.tuning.test_embeddings import Search
+from tramai import TramaiEngine, TramaiError
+try:
+    TramaiEngine().create(Search).one("a dog")
+except TramaiError as error:
+    print(error)
+"""
+
+
+def test_a_download_that_is_not_the_pinned_model_is_not_kept(tmp_path):
+    pytest.importorskip("onnxruntime")
+
+    def hub(request):
+        headers = {"x-repo-commit": "0" * 40, "etag": "1" * 40, "content-length": 5}
+        return Reply(b"other" if request.method == "GET" else b"", headers=headers)
+
+    with Server(hub) as server:
+        own = {"TRAMAI_CACHE_DIR": str(tmp_path), "HF_HOME": str(tmp_path / "hub"), "HF_ENDPOINT": server.url}
+        others = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+        done = run_python(FETCH, env=others | own, cwd=ROOT)
+    assert "not the expected file" in done.stdout
+    assert [path.name for path in (tmp_path / "models").iterdir() if path.name != ".lock"] == []

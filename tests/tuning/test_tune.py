@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.support.programs import ROOT, run_python
-from tests.support.tuning import Desk, Team, World, cases, local_embedding_model
+from tests.support.tuning import Desk, Events, Team, World, cases, local_embedding_model
 from tramai import Case, ConfigurationError, Image, TramaiEngine, ai_service, operation
 from tramai.learned.drift import Baseline, DriftMonitor
 from tramai.quality import load_cases, tune
@@ -200,3 +200,32 @@ def test_the_local_model_answers_for_nothing_and_without_the_libraries_that_fit(
             tune(*made, model_cases=0)
     done = run_python(ANSWER, tmp_path, cwd=ROOT)
     assert (done.stdout.split(), done.stderr) == (["billing", "learned", "0.0", "False", "False"], "")
+
+
+def test_a_preview_has_the_examples_that_the_local_model_finds():
+    from examples.tuning import TICKETS, Desk
+
+    local_embedding_model()
+    model = FakeProvider(lambda request: request.messages[-2].content if len(request.messages) > 3 else "?")
+    with TramaiEngine(model) as engine:
+        tuning = tune(engine.create(Desk).classify, load_cases(TICKETS, expected="team")[:40], model_cases=20)
+    with TramaiEngine(model, tunings=[tuning]) as engine:
+        classify = engine.create(Desk).classify
+        classify("Where is my parcel?")
+        assert engine.preview(classify, "Where is my parcel?").messages == list(model.requests[-1].messages)
+    assert len(model.requests[-1].messages) == 18
+
+
+def test_the_trial_does_not_queue_for_a_provider_until_its_deadline():
+    class Open(Events):
+        started = most = 0
+
+        def on_call_started(self, context):
+            self.started += 1
+            self.most = max(self.most, self.started - len(self.reports))
+            return self
+
+    world, calls = World(), Open()
+    world.model.max_concurrency = 2
+    world.tune(model_cases=10, observers=[calls])
+    assert (calls.started, calls.most) == (20, 2)

@@ -183,13 +183,18 @@ class HttpProvider:
         wire = self._embedding_format()
         return None if wire is None else wire.limits
 
+    def _embedding_body(self, request: ModelRequest) -> dict[str, Any]:
+        wire = self._embedding_format()
+        assert wire is not None
+        body = wire.write(request, self._vendor)
+        return body if wire.writes_extra_body else with_extra_body(body, request)
+
     async def _embed(self, request: ModelRequest, /) -> Vectors:
         wire, incoming = self._embedding_format(), None
         assert wire is not None
         try:
             self._check_can_send(request)
-            body = wire.write(request, self._vendor)
-            body = body if wire.writes_extra_body else with_extra_body(body, request)
+            body = self._embedding_body(request)
             incoming = await self._transport.send(wire.path(request, False), wire.headers, body)
             report_headroom(incoming.response.headers)
             try:

@@ -1,1 +1,1 @@
-"""Embedding calls."""
+"""Embedding calls, and the step of a tuned call that rests on them."""

@@ -23,7 +23,7 @@ async def embed(
 ) -> list[list[float]]:
     """A vector for each text, in order, from as many requests as the routes' limits call for."""
     vectors: list[list[float]] = []
-    for part in _parts(texts, routes):
+    for part in parts(texts, routes):
         sent = await send(_Texts(part, extra_body, len(vectors[0]) if vectors else None), routes, limits)
         reply = sent.reply
         limits.tally.finish_reason, limits.tally.model = "stop", reply.model
@@ -36,12 +36,12 @@ async def embed(
     return vectors
 
 
-def build_request(route: Route, texts: Sequence[str], extra_body: ExtraBody) -> ModelRequest:
+def embedding_request(route: Route, texts: Sequence[str], extra_body: ExtraBody) -> ModelRequest:
     messages = [Message("user", text) for text in texts]
     return ModelRequest(route.model, messages, extra_body=(extra_body or {}).get(route.host.name))
 
 
-def _parts(texts: Sequence[str], routes: Sequence[Route]) -> Iterator[list[str]]:
+def parts(texts: Sequence[str], routes: Sequence[Route]) -> Iterator[list[str]]:
     """Each part fits every route, as it may go on to a fallback."""
     limits = [route.host.provider._embedding_limits for route in routes]
     most_texts, most_tokens = min(each.texts for each in limits), min(each.tokens for each in limits)
@@ -66,7 +66,7 @@ class _Texts(NamedTuple):
     size: int | None  # of the vectors that the call has already
 
     def exchange(self, route: Route) -> "_Exchange":
-        return _Exchange(build_request(route, self.texts, self.extra_body), self.size)
+        return _Exchange(embedding_request(route, self.texts, self.extra_body), self.size)
 
 
 class _Exchange:

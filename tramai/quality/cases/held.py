@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from tramai.core.errors import ConfigurationError
-from tramai.engine.embedding.tiers import sent_arguments, tuning_for
+from tramai.engine.embedding.judging import sent_arguments
+from tramai.engine.embedding.tiers import tuning_for
 from tramai.engine.service_method import ServiceMethod
 from tramai.learned.tuned import identity
 from tramai.quality.cases.checking import CheckedCase

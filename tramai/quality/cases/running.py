@@ -37,6 +37,9 @@ def run_cases(
     """Call `method` with each of `arguments`, with no chat memory. It blocks, and keeps their order."""
     method.runtime.check_open()
     method = method.with_options({"conversation_id": None, "metadata": {TRIAL: purpose}})
+    # More would only wait for a provider, such as the local model, and use up their deadlines there.
+    providers = [route.host.provider for route in method.binding.routes]
+    concurrency = min(concurrency, sum(getattr(each, "max_concurrency", concurrency) for each in providers))
     progress = Progress(len(arguments)) if is_wanted(None) else None
     try:
         if progress is not None:

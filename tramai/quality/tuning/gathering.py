@@ -12,7 +12,7 @@ from tramai.batches.progress import Progress, is_wanted
 from tramai.core.errors import ConfigurationError, ContextWindowError, ProviderError
 from tramai.engine.call import Call
 from tramai.engine.embedding.answer import intercepted
-from tramai.engine.embedding.tiers import embed_aside, is_embeddable, is_too_long, sent_arguments
+from tramai.engine.embedding.judging import embed_aside, is_embeddable, is_too_long, sent_arguments
 from tramai.engine.routes.route import Route
 from tramai.engine.service_method import ServiceMethod
 from tramai.learned.tuned import HeldCase, identity, input_text
