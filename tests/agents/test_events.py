@@ -146,6 +146,13 @@ async def test_nothing_is_retracted_where_no_reply_follows():
     assert events == [Token("Half ")]
 
 
+async def test_reasoning_that_was_shown_is_charged_if_its_reply_breaks_off():
+    service, _ = live(streamed(Reasoning("word " * 400), ProviderError("No.", status=400)))
+    with pytest.raises(ProviderError) as raised:
+        await collect(service.chat("Go"))
+    assert raised.value.report.usage.output_tokens >= 400
+
+
 async def test_an_invalid_answer_is_retracted_and_repaired():
     service, _ = live('{"name": "Bo", "age": "old"}', '{"name": "Ada", "age": 36}')
     events = await collect(service.person("Who?"))

@@ -170,6 +170,22 @@ async def test_a_tool_waits_for_approval_and_runs_once(start, shop, stage):
     assert (shop.asked, result.usage) == (3, Usage(27, 3))
 
 
+async def test_a_stream_that_paused_gives_the_text_of_an_unbroken_one(local, shop):
+    flow = agent_flow(streaming)
+    paused = await local.run(flow, "look refund", run_id="r")
+    result = await local.resume(flow, "r", answers={paused.requests[0].id: True})
+    unbroken = await local.run(flow, "look put")
+    assert result.output == unbroken.output.replace("put ", "refu")
+
+
+async def test_the_start_of_each_tool_with_an_effect_is_journalled(local):
+    await local.run(agent_flow(act), "put+put", run_id="r")
+    turns = [
+        each.data["turn"] for each in (await local.journal("r")).events if each.kind == "step.checkpoint"
+    ]
+    assert sum('"begun"' in each for each in turns) == 2
+
+
 async def test_an_interrupted_tool_is_of_unknown_outcome_until_it_is_forced(start, shop):
     shop.stalls.add("pay")
 

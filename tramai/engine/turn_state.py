@@ -29,6 +29,7 @@ class OpenRound:
 
     approvals: dict[str, bool | None] = field(default_factory=dict)  # `None` while a person is asked
     shown: dict[str, str] = field(default_factory=dict)  # the arguments that the person is asked about
+    begun: list[str] = field(default_factory=list)  # each start of a tool with an effect
     unsafe: dict[str, str] = field(default_factory=dict)  # running tools that must not run twice, by name
     finished: list[str] = field(default_factory=list)
     results: list[Message] = field(default_factory=list)  # of those that have finished

@@ -129,12 +129,23 @@ async def accept(call: Call, sent: Sent[ChatReply], *, may_go_on: bool = False) 
 
 
 class _Exchange:
-    __slots__ = ("_call", "_counted", "_format", "_has_started", "_request", "_response", "_route", "_text")
+    __slots__ = (
+        "_call",
+        "_counted",
+        "_format",
+        "_has_started",
+        "_request",
+        "_response",
+        "_route",
+        "_text",
+        "_thought",
+    )
 
     def __init__(self, call: Call, route: Route, request: ModelRequest, format: AnswerFormat) -> None:
         self._call, self._route, self._request, self._format = call, route, request, format
         self._response: ModelResponse | None = None  # as the provider gave it
         self._text: list[str] = []  # a stream's pieces, likewise
+        self._thought: list[str] = []  # and its reasoning, which is charged as output too
         self._counted: Usage | None = None  # what a stream's server said before its end
         self._has_started = False  # events of this reply have gone to the reader
 
@@ -161,7 +172,7 @@ class _Exchange:
 
     def output_tokens(self) -> int:
         if (response := self._response) is None:
-            return text_tokens("".join(self._text))
+            return text_tokens("".join(self._thought + self._text))
         return text_tokens(response.content + "".join(each.arguments for each in response.tool_calls))
 
     async def can_repeat(self) -> bool:
@@ -232,6 +243,7 @@ class _Exchange:
                     if part.text and self._request.show_reasoning:
                         timeout.pause()
                         attempt.claim()
+                        self._thought.append(part.text)
                         yield part
                 elif not isinstance(part, str):
                     self._checked(attempt, part)

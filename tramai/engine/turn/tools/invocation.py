@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from tramai.concurrency.bounded_threads import LONG_TEXT, off_the_loop
 from tramai.core import logs
 from tramai.core.messages import ToolCall
+from tramai.core.plugins import CallContext
 from tramai.engine.call import Call
 from tramai.engine.send.limits import Wait
 from tramai.engine.turn_state import ToolResult, Turn
@@ -20,6 +21,8 @@ from tramai.tools.running import Outcome
 
 T = TypeVar("T")
 
+_CALL_FIELDS = [each.name for each in fields(CallContext)]
+_SAFE_ID = re.compile(r"[\w-]{1,100}", re.ASCII)
 _ARGUMENTS = Wait("the arguments of the tool {} to be validated")
 
 
@@ -53,12 +56,10 @@ class Invocation:
         assert self.tool is not None
         base, id = call.context, self.request.id
         # The model chose the id, and the key goes into headers and file names.
-        safe_id = (
-            id if re.fullmatch(r"[\w-]{1,100}", id, re.ASCII) else sha256(ascii(id).encode()).hexdigest()
-        )
+        safe_id = id if _SAFE_ID.fullmatch(id) else sha256(ascii(id).encode()).hexdigest()
         place = call.scope.step if call.scope else None
         return ToolContext(
-            **{each.name: getattr(base, each.name) for each in fields(base)},
+            **{name: getattr(base, name) for name in _CALL_FIELDS},
             tool_call_id=id,
             side_effect=self.tool.traits.side_effect,
             idempotency_key=f"{turn.key}-{safe_id}",

@@ -51,7 +51,8 @@ class Round:
         scope = Scope(call.tally.inner_charges, step=call.scope.step if call.scope else None)
         with applied(call.options.inherited(call.deadline.at)), inside(scope):
             invocations = [await self._prepare(request) for request in requests]
-            await ask_a_person(call, turn, round, invocations)
+            if round.approvals or any(each.tool and each.tool.traits.needs_approval for each in invocations):
+                await ask_a_person(call, turn, round, invocations)
             try:
                 for alone, group in groupby(invocations, lambda each: each.runs_alone):
                     for together in [[each] for each in group] if alone else [list(group)]:
@@ -146,6 +147,7 @@ class Round:
             await events.caught_up(call.deadline)  # a reader who closes the stream now stops the tool
         if first.tool is not None and not first.is_harmless:
             self._turn.has_acted = True
+            self._round.begun.append(first.request.id)
             if not first.tool.traits.idempotent:
                 self._round.unsafe[first.request.id] = first.tool.name
             await checkpoint(call, self._turn)
