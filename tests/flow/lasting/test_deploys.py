@@ -1,5 +1,6 @@
 """Open runs under a changed flow."""
 
+import contextlib
 import dataclasses
 from typing import Literal
 
@@ -9,7 +10,18 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from tests.support.flows import same
 from tramai import call_options
-from tramai.flow import END, START, Completed, Flow, FlowRunner, Paused, RunError, SqliteRunStore, deploys
+from tramai.flow import (
+    END,
+    START,
+    Completed,
+    Flow,
+    FlowRunner,
+    Paused,
+    PostgresRunStore,
+    RunError,
+    SqliteRunStore,
+    deploys,
+)
 
 FIELDS = {"total": (int, ...), "kind": (Literal["book", "pen"], "book")}
 
@@ -42,10 +54,15 @@ def define(change=None, model="Order", **fields):
     return flow
 
 
-@pytest.fixture(params=["in process", "sqlite"])
+@pytest.fixture(params=["in process", "sqlite", "postgres"])
 async def runner(request, tmp_path):
-    with SqliteRunStore(tmp_path / "runs.db") as runs:
-        runner = FlowRunner(runs=runs if request.param == "sqlite" else None)
+    stores = {
+        "in process": contextlib.nullcontext,
+        "sqlite": lambda: SqliteRunStore(tmp_path / "runs.db"),
+        "postgres": lambda: PostgresRunStore(request.getfixturevalue("postgres_url")),
+    }
+    with stores[request.param]() as runs:
+        runner = FlowRunner(runs=runs)
         await runner.run(define(), 50, run_id="r")
         yield runner
 
@@ -214,3 +231,17 @@ async def test_recovery_never_migrates_back(runner):
     assert await runner.recover(migrate=True) == []
     runner.register(define("stage"))
     assert [each.output for each in await runner.recover(migrate=True)] == ["PAID 50"]
+
+
+async def test_a_stored_answer_must_fit_the_new_flow():
+    def asking(kind):
+        flow = Flow("ask")
+        flow.route(START, to=flow.pause("ask", output=kind))
+        return flow
+
+    runner = FlowRunner()
+    await runner.run(asking(str), 1, run_id="r")
+    await runner.answer(asking(str), "r", "ask#1", "5")
+    with pytest.raises(RunError, match=r"stored answer to 'ask#1' .* would be changed"):
+        await runner.resume(asking(int), "r", migrate=True)
+    assert (await runner.resume(asking(str | None), "r", migrate=True)).output == "5"
