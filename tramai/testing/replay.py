@@ -20,8 +20,19 @@ from tramai.core.protocols.provider import Provider, SchemaMode
 from tramai.engine.routes.registry import is_provider
 from tramai.providers.base import HttpProvider
 from tramai.providers.secrets import Secrets
+from tramai.providers.vendors import PREFIXES
 from tramai.testing.guard import recording
-from tramai.testing.recording import Exchange, Failure, Recording, Reply, as_text, described, load, save
+from tramai.testing.recording import (
+    Exchange,
+    Failure,
+    Recording,
+    Reply,
+    as_text,
+    described,
+    load,
+    save,
+    without_descriptions,
+)
 
 _LIMITS = ("max_concurrency", "requests_per_minute", "tokens_per_minute")
 # An embedding request is recorded as a chat request with this schema, and its vectors as the reply's text.
@@ -56,12 +67,12 @@ class ReplayProvider:
 
     def check(self, model: str) -> None:
         if hasattr(self._source, "check"):
-            self._source.check(model)
+            self._source.check(self._own_name(model))
 
     async def prepare(self, model: str) -> None:
         if hasattr(self._source, "prepare"):
             with recording():
-                await self._source.prepare(model)
+                await self._source.prepare(self._own_name(model))
 
     def schema_mode(self, model: str, has_tools: bool) -> SchemaMode | None:
         """The recorded provider's, since it shapes both the prompt and the reply."""
@@ -70,14 +81,14 @@ class ReplayProvider:
             modes = self._recording.schema_modes.setdefault(model, {})
             if self._source is not None:
                 ask = getattr(self._source, "schema_mode", None)
-                modes[case] = ask(model, has_tools) if ask else None
+                modes[case] = ask(self._own_name(model), has_tools) if ask else None
             return modes.get(case)
 
     async def complete(self, request: ModelRequest, /) -> ModelResponse:
         if self._source is None:
             return _ending(self._recorded(request))
         with self._taking(request) as reply, recording():
-            response: ModelResponse = await self._source.complete(request)
+            response: ModelResponse = await self._source.complete(self._for_source(request))
             reply.keep(response)
             return response
 
@@ -91,7 +102,7 @@ class ReplayProvider:
         if not hasattr(self._source, "stream"):
             raise ConfigurationError(f"The provider {self.name} cannot stream: it has no `stream` method.")
         with self._taking(request) as reply:
-            parts, reply.pieces = self._source.stream(request), []
+            parts, reply.pieces = self._source.stream(self._for_source(request)), []
             try:
                 while True:
                     with recording():  # not over a `yield`, where the reader's code runs
@@ -115,7 +126,7 @@ class ReplayProvider:
         if getattr(self._source, "_embedding_limits", None) is None:
             raise ConfigurationError(f"The embeddings of the provider {self.name} cannot be recorded.")
         with self._taking(marked) as reply, recording():
-            given: Vectors = await self._source._embed(request)
+            given: Vectors = await self._source._embed(self._for_source(request))
             reply.response = ModelResponse(json.dumps(given.vectors), usage=given.usage, model=given.model)
             return given
 
@@ -129,6 +140,21 @@ class ReplayProvider:
             if hasattr(self._source, "aclose"):
                 await self._source.aclose()
 
+    def _own_name(self, model: str) -> str:
+        """A service may say "anthropic:claude-sonnet-5-6", and an engine with one provider passes that on."""
+        return model.removeprefix(f"{self.name}:") if self.name in PREFIXES else model
+
+    def _for_source(self, request: ModelRequest) -> ModelRequest:
+        prefix, colon, _ = request.model.partition(":")
+        # At Ollama, a name such as "mistral:7b" is a model with its tag.
+        if colon and prefix != self.name != "ollama" and {prefix, self.name} <= set(PREFIXES):
+            error = ProviderError(
+                f"{request.model} cannot be recorded from {self.name}. List a model of {self.name} too."
+            )
+            error._suits_another_route = True
+            raise error
+        return replace(request, model=self._own_name(request.model))
+
     def _opened(self) -> Recording:
         path, source = self._path, self._source
         if source is None:
@@ -138,7 +164,7 @@ class ReplayProvider:
         if not is_provider(source):
             raise ConfigurationError("record_from must be a provider, such as OpenAIProvider().")
         name = getattr(source, "name", type(source).__name__)
-        earlier = load(path) if path.exists() else Recording(name)
+        earlier = load(path) if path.exists() else Recording(name, checks_descriptions=True)
         if earlier.provider != name:
             raise ConfigurationError(
                 f"{path} holds replies of {earlier.provider}, not of {name}. Name another file, or delete it."
@@ -151,6 +177,11 @@ class ReplayProvider:
     def _recorded(self, request: ModelRequest) -> Reply:
         wanted = described(request)
         key = _key(wanted)
+        if key not in self._exchanges and not self._recording.checks_descriptions:
+            bare = without_descriptions(wanted)
+            key = next(
+                (k for k, each in self._exchanges.items() if without_descriptions(each.request) == bare), key
+            )
         if key not in self._exchanges:
             raise AssertionError(
                 f"This request has no recording. {self._how_to_record()}\n{self._difference(wanted)}"
