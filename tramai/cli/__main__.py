@@ -15,10 +15,16 @@ def main() -> int:
     result = os.dup(1)
     os.dup2(2, 1)
     sys.stdout = sys.stderr
-    code, text = execute(arguments)
+    code = Exit.COMPLETED
     try:
         with open(result, "wb") as output:
-            output.write(text.encode(errors="replace"))
+
+            def write(text: str) -> None:
+                output.write(text.encode(errors="replace"))
+                output.flush()
+
+            code, text = execute(arguments, write)
+            write(text)
     except BrokenPipeError:  # as after `| head`
         pass
     except OSError as error:

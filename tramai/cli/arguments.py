@@ -8,6 +8,8 @@ from typing import Any, NoReturn
 
 from tramai.cli.report import Exit
 from tramai.flow.events import RECORDINGS
+from tramai.flow.stores.base import STATUSES
+from tramai.storage.postgres import is_postgres_url
 
 _RUNS, _CALLS = "tramai-runs.db", "tramai-calls.db"
 
@@ -31,6 +33,7 @@ exit codes:
 _FLOW = "MODULE:NAME of a Flow, importable from this folder, or a JSON file"
 _ARGUMENTS: dict[str, dict[str, Any]] = {
     "flow": {"metavar": "FLOW", "help": _FLOW},
+    "flows": {"metavar": "FLOW", "nargs": "+", "help": _FLOW},
     "run_id": {"metavar": "RUN_ID", "help": "as `tramai list` shows it"},
     "value": {
         "metavar": "VALUE",
@@ -48,14 +51,32 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
     },
     "--request": {"metavar": "ID", "help": "the request to answer, if several are open"},
     "--force": {"action": "store_true", "help": "run again a stage whose outcome is unknown"},
+    "--migrate": {"action": "store_true", "help": "go on under a changed flow, where what is recorded fits"},
+    "--output": {
+        "metavar": "STEP=VALUE",
+        "action": "append",
+        "help": "give a failed stage's result in its place: JSON, or plain text where it gives a str",
+    },
+    "--options": {"metavar": "MODULE:NAME", "help": "a function of a run's summary that gives call options"},
+    "--status": {"choices": STATUSES, "help": "only the runs with this status"},
+    "--before": {"metavar": "RUN_ID", "help": "the last run of a page, for the next page"},
+    "--after": {"metavar": "N", "type": int, "default": 0, "help": "skip the first N events"},
+    "--older-than": {"metavar": "SECONDS", "type": float, "required": True, "help": "since a run ended"},
     "--flow": {"metavar": "FLOW", "help": "the run's MODULE:NAME; not needed if it began from JSON"},
     "--stages": {"metavar": "MODULE:NAME", "help": "a dictionary of the functions that a JSON flow names"},
     "--model": {"help": "such as openai:MODEL or ollama:MODEL (default: the local model)"},
     "--engine": {"metavar": "MODULE:NAME", "help": "your own TramaiEngine, in place of --model"},
-    "--sessions": {"metavar": "STORE", "help": "a SQLite file or a Redis URL (default: the runs file)"},
+    "--sessions": {
+        "metavar": "STORE",
+        "help": "a SQLite file, or a PostgreSQL or Redis URL (default: with the runs)",
+    },
     "--reason": {"metavar": "TEXT", "default": "", "help": "kept in the run's journal"},
     "--limit": {"metavar": "N", "type": int, "default": 100, "help": "how many (default: 100)"},
-    "--runs": {"metavar": "PATH", "default": _RUNS, "help": f"the SQLite file of runs (default: {_RUNS})"},
+    "--runs": {
+        "metavar": "STORE",
+        "default": _RUNS,
+        "help": f"a SQLite file or a PostgreSQL URL (default: {_RUNS})",
+    },
     "--namespace": {"metavar": "NAME", "help": "keeps one tenant's runs and calls from another's"},
     "method": {"metavar": "MODULE:Service.method", "help": "the module is importable from this folder"},
     "pairs": {"metavar": "NAME=VALUE", "nargs": "*", "help": "plain text for a str, and else JSON"},
@@ -90,9 +111,19 @@ _PLACE = "--runs --namespace"
 _SETUP = f"--stages --model --engine --sessions {_PLACE}"
 _COMMANDS = {
     "run": ("Run a flow on an input", f"flow value --file --text --run-id --session-id --recording {_SETUP}"),
-    "answer": ("Answer a paused run, and go on", f"run_id value --file --text --request --flow {_SETUP}"),
-    "resume": ("Go on with an interrupted or failed run", f"run_id --force --flow {_SETUP}"),
-    "list": ("List runs, the newest first", f"--limit {_PLACE}"),
+    "answer": (
+        "Answer a paused run, and go on",
+        f"run_id value --file --text --request --migrate --flow {_SETUP}",
+    ),
+    "resume": (
+        "Go on with an interrupted or failed run",
+        f"run_id --force --migrate --output --flow {_SETUP}",
+    ),
+    "work": ("Take up due, answered, submitted and interrupted runs", f"flows --migrate --options {_SETUP}"),
+    "check": ("Say which open runs could go on under a flow", "flow --stages --runs"),
+    "list": ("List runs, the newest first", f"--limit --status --before {_PLACE}"),
+    "watch": ("Print a run's events as they come, a line each", f"run_id --after {_PLACE}"),
+    "prune": ("Delete old completed and cancelled runs", f"--older-than {_PLACE}"),
     "show": ("Show a run's state, input and steps", f"run_id {_PLACE}"),
     "cancel": ("Stop a run for good, wherever it is running", f"run_id --reason {_PLACE}"),
     "delete": ("Delete a run, with all that it recorded", f"run_id {_PLACE}"),
@@ -144,7 +175,8 @@ def next_command(given: argparse.Namespace, command: str, values: list[str], fla
     for option in ("--flow", *_SETUP.split()):
         value = getattr(given, option[2:])
         if value is not None and value != _ARGUMENTS[option].get("default"):
-            is_secret = option == "--sessions" and "://" in value  # a URL may hold a password
-            options.append(f"{option}={'REDIS_URL' if is_secret else value}")
+            if option in ("--runs", "--sessions") and "://" in value:  # a URL may hold a password
+                value = "POSTGRES_URL" if is_postgres_url(value) else "REDIS_URL"
+            options.append(f"{option}={value}")
     words = [*options, "--", *values] if values[0].startswith("-") else [*values, *options]
     return shlex.join(["tramai", command, *words])

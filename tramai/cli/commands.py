@@ -3,6 +3,7 @@
 import asyncio
 import traceback
 from argparse import Namespace
+from collections.abc import Callable
 from contextlib import AsyncExitStack, ExitStack
 from dataclasses import asdict
 
@@ -10,6 +11,7 @@ from tramai.cli import call_log, quality, report, running
 from tramai.cli.loading import Named, load
 from tramai.cli.report import Exit, as_text, say, timestamp
 from tramai.cli.stores import has_runs, open_runs
+from tramai.cli.working import work
 from tramai.core.errors import ConfigurationError, StoreError, TramaiError
 from tramai.flow import FlowRunner, RunBusyError, RunError
 from tramai.service.options import OptionKeywords, call_options
@@ -18,16 +20,16 @@ _ON_METHODS = {"call": quality.call, "eval": quality.run_evaluations, "log": cal
 _EXITS = {RunBusyError: Exit.BUSY, StoreError: Exit.STORE}
 
 
-def execute(arguments: Namespace) -> tuple[Exit, str]:
-    """The exit code, and the text for stdout."""
+def execute(arguments: Namespace, write: Callable[[str], object] = print) -> tuple[Exit, str]:
+    """The exit code, and the text for stdout. Commands that go on for long `write` their lines at once."""
     try:
         if arguments.command in _ON_METHODS:
             return _on_method(arguments)
         named = load(arguments)
         if arguments.command == "graph" and named.flow:
             return Exit.COMPLETED, named.flow.to_mermaid().rstrip() + "\n"
-        with call_options(namespace=arguments.namespace):
-            return asyncio.run(_dispatch(arguments, named))
+        with call_options(namespace=getattr(arguments, "namespace", None)):
+            return asyncio.run(_dispatch(arguments, named, write))
     except TramaiError as error:
         say(f"tramai: {error}")
         return next((code for kind, code in _EXITS.items() if isinstance(error, kind)), Exit.USAGE), ""
@@ -56,24 +58,37 @@ def _on_method(arguments: Namespace) -> tuple[Exit, str]:
         return Exit.USAGE, ""
 
 
-async def _dispatch(arguments: Namespace, named: Named) -> tuple[Exit, str]:
+async def _dispatch(arguments: Namespace, named: Named, write: Callable[[str], object]) -> tuple[Exit, str]:
     async with AsyncExitStack() as stack:
         if arguments.command == "run":
             return await running.run(arguments, named, stack)
         if arguments.command in ("resume", "answer"):
             return await running.resume(arguments, named, stack)
+        if arguments.command == "work":
+            return await work(arguments, named, stack, write)
         is_empty = arguments.command == "list" and not has_runs(arguments)
         runner = FlowRunner(runs=None if is_empty else open_runs(arguments, stack))
+        if arguments.command == "check" and named.flow:
+            runs = await runner.compatibility(named.flow)
+            is_stuck = any(run.verdict == "stuck" for run in runs)
+            return Exit.FAILED if is_stuck else Exit.COMPLETED, as_text([asdict(run) for run in runs])
+        if arguments.command == "watch":
+            async for event in runner.watch(arguments.run_id, arguments.after):
+                write(report.as_line(asdict(event)))
+            return Exit.COMPLETED, ""
         return Exit.COMPLETED, await _ON_RUNS[arguments.command](runner, arguments)
 
 
 async def _list(runner: FlowRunner, arguments: Namespace) -> str:
-    return as_text(
-        [
-            asdict(run) | {"started": timestamp(run.started), "updated": timestamp(run.updated)}
-            for run in await runner.list_runs(limit=arguments.limit)
-        ]
-    )
+    runs = await runner.list_runs(limit=arguments.limit, status=arguments.status, before=arguments.before)
+    listed = [asdict(run) for run in runs]
+    for run in listed:
+        run |= {time: run[time] and timestamp(run[time]) for time in ("started", "updated", "due")}
+    return as_text(listed)
+
+
+async def _prune(runner: FlowRunner, arguments: Namespace) -> str:
+    return as_text({"deleted": await runner.prune(older_than=arguments.older_than)})
 
 
 async def _show(runner: FlowRunner, arguments: Namespace) -> str:
@@ -97,4 +112,11 @@ async def _replay(runner: FlowRunner, arguments: Namespace) -> str:
     return (await runner.journal(arguments.run_id)).to_html()
 
 
-_ON_RUNS = {"list": _list, "show": _show, "cancel": _cancel, "delete": _delete, "replay": _replay}
+_ON_RUNS = {
+    "list": _list,
+    "show": _show,
+    "cancel": _cancel,
+    "delete": _delete,
+    "replay": _replay,
+    "prune": _prune,
+}

@@ -4,10 +4,10 @@ import importlib
 import sys
 import traceback
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from pydantic_core import from_json
 
@@ -24,6 +24,8 @@ class Named:
     stages: Mapping[str, Any]
     engine: TramaiEngine | None
     text: str | None  # of an input or an answer
+    flows: Sequence[Flow[Any, Any]]  # those that `tramai work` names
+    options: Any
 
 
 def load(arguments: Namespace) -> Named:
@@ -32,14 +34,21 @@ def load(arguments: Namespace) -> Named:
     if engine is not None and arguments.model is not None:
         raise ConfigurationError("Give --model or --engine, not both: an engine has its own model.")
     functions = {} if stages is None else imported(stages, Mapping)
-    if flow is not None and is_file(flow):
-        flow = Flow.from_spec(_read(flow, "Name a JSON file, or a Flow as MODULE:NAME."), stages=functions)
-    elif flow is not None:
-        if stages is not None:
-            raise ConfigurationError("--stages is for flows in JSON. Leave it out.")
-        flow = imported(flow, Flow)
+    references = getattr(arguments, "flows", [] if flow is None else [flow])
+    if stages is not None and references and not any(map(is_file, references)):
+        raise ConfigurationError("--stages is for flows in JSON. Leave it out.")
+    flows = [_flow(each, functions) for each in references]
+    options = getattr(arguments, "options", None)
+    options = None if options is None else imported(options, cast(type, Callable))
     engine = None if engine is None else imported(engine, TramaiEngine)
-    return Named(flow, functions, engine, _given_text(arguments) if "value" in arguments else None)
+    text = _given_text(arguments) if "value" in arguments else None
+    return Named(None if flow is None else flows[0], functions, engine, text, flows, options)
+
+
+def _flow(reference: str, stages: Mapping[str, Any]) -> Flow[Any, Any]:
+    if is_file(reference):
+        return Flow.from_spec(_read(reference, "Name a JSON file, or a Flow as MODULE:NAME."), stages=stages)
+    return cast(Flow[Any, Any], imported(reference, Flow))
 
 
 def is_file(flow: str) -> bool:

@@ -35,7 +35,7 @@ def say(line: str) -> None:
 def show_progress(event: Event) -> None:
     if event.kind == "message":
         say(event.data["text"])
-    elif event.kind.startswith("step."):
+    elif event.kind.startswith("step.") and event.kind != "step.checkpoint":
         failure = event.data.get("failure")
         cause = f": {failure['message']}" if failure else ""
         say(f"[{event.step_id}] {event.kind.removeprefix('step.')}{cause}")
@@ -43,6 +43,10 @@ def show_progress(event: Event) -> None:
 
 def as_text(data: Any) -> str:
     return json.dumps(data, indent=2, ensure_ascii=False) + "\n"
+
+
+def as_line(data: Any) -> str:
+    return json.dumps(data, ensure_ascii=False) + "\n"
 
 
 def timestamp(seconds: float) -> str:
@@ -59,6 +63,7 @@ def outcome(journal: Journal) -> dict[str, Any]:
             {"id": id, "stage": event.stage, "value": event.data["value"]}
             for id, event in history.requests.items()
         ]
+        report["due"] = history.due and timestamp(history.due)
     return report | {"notes": history.notes, "usage": asdict(history.usage), "cost": history.cost}
 
 

@@ -14,8 +14,19 @@ from tramai.cli.report import Exit, say
 from tramai.cli.stores import open_runs, open_sessions
 from tramai.core.errors import ConfigurationError, StoreError
 from tramai.engine.engine import TramaiEngine
-from tramai.flow import Event, Failed, Flow, FlowRunner, Journal, RunError, RunResult, deploys, lifecycle
-from tramai.flow.schedule.history import History
+from tramai.flow import (
+    Event,
+    Failed,
+    Flow,
+    FlowRunner,
+    Journal,
+    RunBusyError,
+    RunError,
+    RunResult,
+    deploys,
+    lifecycle,
+)
+from tramai.flow.schedule.history import History, request_id
 
 
 async def run(arguments: Namespace, named: Named, stack: AsyncExitStack) -> tuple[Exit, str]:
@@ -32,8 +43,8 @@ async def run(arguments: Namespace, named: Named, stack: AsyncExitStack) -> tupl
         arguments.flow = None  # later commands take it from the journal
     runner = FlowRunner(
         await stack.enter_async_context(named.engine or TramaiEngine(model=arguments.model)),
-        sessions=open_sessions(arguments, stack) if has_session else None,
         runs=open_runs(arguments, stack, create=True) if is_recorded else None,
+        sessions=open_sessions(arguments, stack) if has_session else None,
         recording=arguments.recording,
     )
     start = functools.partial(
@@ -44,18 +55,32 @@ async def run(arguments: Namespace, named: Named, stack: AsyncExitStack) -> tupl
 
 async def resume(arguments: Namespace, named: Named, stack: AsyncExitStack) -> tuple[Exit, str]:
     runs = open_runs(arguments, stack)
-    history = History((await FlowRunner(runs=runs).journal(arguments.run_id)).events)
+    records = await runs._read(lifecycle.run_key(arguments.run_id))
+    history = History(records.events)
     flow = named.flow or _recorded_flow(history, named)
-    deploys.check_same_flow(flow._graph(), arguments.run_id, history)
-    answers = {} if named.text is None else _answers(flow, history, named.text, arguments)
+    check = deploys.check_could_go_on if arguments.migrate else deploys.check_same_flow
+    check(flow._graph(), arguments.run_id, history)
+    answers = {} if named.text is None else _answers(flow, history, records.answers, named.text, arguments)
+    outputs = dict(_output(flow, history, each) for each in getattr(arguments, "output", None) or ())
     runner = FlowRunner(
         await stack.enter_async_context(named.engine or TramaiEngine(model=arguments.model)),
         sessions=None if history.opening.data["session_id"] is None else open_sessions(arguments, stack),
         runs=runs,
     )
-    force = getattr(arguments, "force", False)
-    go_on = functools.partial(runner.resume, flow, arguments.run_id, answers=answers, force=force)
-    return await _follow(go_on, runner, arguments)
+    asked: dict[str, Any] = {
+        "answers": answers,
+        "outputs": outputs,
+        "force": getattr(arguments, "force", False),
+    }
+    go_on = functools.partial(runner.resume, flow, arguments.run_id, migrate=arguments.migrate, **asked)
+    try:
+        return await _follow(go_on, runner, arguments)
+    except RunBusyError:
+        for id, answer in answers.items():
+            await runner.answer(flow, arguments.run_id, id, answer)
+            say(f"The answer is stored. The run {arguments.run_id!r} is being run elsewhere.")
+            return Exit.BUSY, ""
+        raise
 
 
 def _recorded_flow(history: History, named: Named) -> Flow[Any, Any]:
@@ -65,8 +90,15 @@ def _recorded_flow(history: History, named: Named) -> Flow[Any, Any]:
     return Flow.from_spec(began["spec"], stages=named.stages)
 
 
-def _answers(flow: Flow[Any, Any], history: History, text: str, arguments: Namespace) -> dict[str, Any]:
-    waiting = {} if history.status in ("completed", "cancelled") else history.requests
+def _answers(
+    flow: Flow[Any, Any], history: History, stored: list[Event], text: str, arguments: Namespace
+) -> dict[str, Any]:
+    answered = set(map(request_id, stored))
+    waiting = {
+        id: each for id, each in history.requests.items() if id not in answered and not history.is_over
+    }
+    if arguments.request in answered:
+        raise RunError(f"The request {arguments.request!r} was answered already.")
     if not waiting:
         advice = " If it was interrupted, use tramai resume first." if history.status == "running" else ""
         raise RunError(
@@ -75,8 +107,19 @@ def _answers(flow: Flow[Any, Any], history: History, text: str, arguments: Names
     id = next(iter(waiting)) if arguments.request is None and len(waiting) == 1 else arguments.request
     if id not in waiting:
         raise RunError(f"Choose an open request with --request: {', '.join(waiting)}.")
-    _, pause = flow._graph().locate(waiting[id].stage or "")
-    return {id: parse_value(text, pause.output, "answer", is_text=arguments.text)}
+    codec = deploys.answer_codec(flow._graph(), waiting[id])
+    return {id: parse_value(text, codec, "answer", is_text=arguments.text)}
+
+
+def _output(flow: Flow[Any, Any], history: History, given: str) -> tuple[str, Any]:
+    step, has_value, text = given.partition("=")
+    if not has_value or step not in history.stages:
+        raise RunError(
+            f"--output takes STEP=VALUE, and the run has no step {step!r:.80} with a value. "
+            "`tramai show` gives the step_id of its failure."
+        )
+    codec = flow._graph().locate(history.stages[step])[1].output
+    return step, parse_value(text, codec, "output", is_text=False)
 
 
 async def _follow(

@@ -375,9 +375,12 @@ class FlowRunner:
 
         return open_run
 
-    def _recovery(self, options: OptionsOf | None, migrate: bool) -> Recovery:
+    def _recovery(self, options: OptionsOf | None, migrate: bool, only_in: str | None = None) -> Recovery:
+        def is_wanted(run: RunSummary) -> bool:
+            return run.flow in self._catalog and only_in in (None, run.namespace)
+
         asked = Resumption(migrate=migrate, retry=False, recovering=True)
-        return Recovery(self._runs, self._catalog, lambda flow, key: self._resume(flow, key, asked), options)
+        return Recovery(self._runs, is_wanted, lambda flow, key: self._resume(flow, key, asked), options)
 
     async def _resume(
         self, flow: Flow[Any, Any] | str, key: RunKey, asked: Resumption, on_event: Listener | None = None

@@ -2,11 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Container, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NoReturn
 
 from tramai.concurrency.threads import resolved
 from tramai.core import logs
+from tramai.core.backoff import doubling
 from tramai.core.errors import ConfigurationError, StoreError
 from tramai.flow.results import RunBusyError, RunResult
 from tramai.flow.stores.base import RunKey, RunStore, RunSummary
@@ -18,7 +19,7 @@ OptionsOf = Callable[[RunSummary], Mapping[str, Any] | Awaitable[Mapping[str, An
 # still going after `_SLOW` seconds makes room for the next, so that it delays no other.
 _AT_ONCE, _SLOW = 32, 0.1
 _POLL = 0.25
-_RETRY_AFTER = 30.0  # seconds until a run that could not be recovered is tried, and warned of, again
+_FIRST_RETRY, _LONGEST_RETRY = 1.0, 60.0  # seconds until a run that could not be recovered is tried again
 
 
 class Recovery:
@@ -27,7 +28,7 @@ class Recovery:
     def __init__(
         self,
         runs: RunStore,
-        flows: Container[str],
+        is_wanted: Callable[[RunSummary], bool],
         resume: Callable[[str, RunKey], Awaitable[RunResult[Any]]],
         options: OptionsOf | None,
     ) -> None:
@@ -35,10 +36,11 @@ class Recovery:
             raise ConfigurationError(
                 'options must be a function of a run\'s summary, as in lambda run: {"allowance": ...}.'
             )
-        self._runs, self._flows, self._resume, self._options = runs, flows, resume, options
+        self._runs, self._is_wanted, self._resume, self._options = runs, is_wanted, resume, options
         self._room = asyncio.Semaphore(_AT_ONCE)
         self._tasks: dict[RunKey, asyncio.Task[RunResult[Any] | None]] = {}
-        self._not_before: dict[RunKey, float] = {}
+        self._setbacks: dict[RunKey, tuple[int, float]] = {}  # how many, and when to try again
+        self._report: Callable[[RunResult[Any]], None] = lambda result: None
 
     async def once(self) -> list[RunResult[Any]]:
         try:
@@ -50,14 +52,13 @@ class Recovery:
 
     async def forever(self, report: Callable[[RunResult[Any]], None]) -> NoReturn:
         """A store that fails at first is an error. A later outage is waited out."""
-        is_failing = False
+        self._report, is_failing = report, False
         try:
             await self._start_ready()
             while True:
                 await asyncio.sleep(_POLL)
                 for key in [key for key, task in self._tasks.items() if task.done()]:
-                    if (result := self._tasks.pop(key).result()) is not None:
-                        report(result)
+                    self._tasks.pop(key).result()  # `report` may have raised
                 try:
                     await self._start_ready()
                     is_failing = False
@@ -65,16 +66,16 @@ class Recovery:
                     if not is_failing:
                         logs.log(logs.WARNING, "tramai.run_store_failed", reason=str(error))
                     is_failing = True
-                    self._not_before.clear()  # the outage may be all that was wrong with those runs
         finally:
             await self._stop()
 
     async def _start_ready(self) -> None:
-        now = time.monotonic()
-        self._not_before = {key: at for key, at in self._not_before.items() if at > now}
-        for run in await self._runs._ready():
-            key = RunKey(run.namespace, run.run_id)
-            if run.flow in self._flows and key not in self._tasks and key not in self._not_before:
+        ready = {RunKey(run.namespace, run.run_id): run for run in await self._runs._ready()}
+        known = ready.keys() | self._tasks.keys()
+        self._setbacks = {key: setback for key, setback in self._setbacks.items() if key in known}
+        for key, run in ready.items():
+            _, retry_at = self._setbacks.get(key, (0, 0.0))
+            if self._is_wanted(run) and key not in self._tasks and retry_at <= time.monotonic():
                 self._tasks[key] = asyncio.create_task(self._when_there_is_room(key, run))
 
     async def _when_there_is_room(self, key: RunKey, run: RunSummary) -> RunResult[Any] | None:
@@ -89,7 +90,9 @@ class Recovery:
 
         timer = asyncio.get_running_loop().call_later(_SLOW, make_room)
         try:
-            return await self._recover(key, run)
+            if (result := await self._recover(key, run)) is not None:
+                self._report(result)
+            return result
         finally:
             timer.cancel()
             make_room()
@@ -107,7 +110,8 @@ class Recovery:
         except RunBusyError:
             return None
         except Exception as error:  # one run's trouble must not stop the others
-            self._not_before[key] = time.monotonic() + _RETRY_AFTER
+            count, _ = self._setbacks.get(key, (0, 0.0))
+            self._setbacks[key] = count + 1, time.monotonic() + doubling(_FIRST_RETRY, count, _LONGEST_RETRY)
             where: dict[str, Any] = {"run_id": key.run_id, "namespace": key.namespace, "flow": run.flow}
             logs.log(
                 logs.WARNING, "tramai.run_not_recovered", **where, reason=f"{type(error).__name__}: {error}"

@@ -113,6 +113,8 @@ class SqlLease(Lease):
             events = [event for _, events, _ in batches for event in events]
             tables.append(db, self._run, self.key, text, events, taken=batches[-1][2])
             self._has_events = True
+            if self.records.askings:  # so that the run does not pause for an answer that is there
+                self.hear_of_answers(tables.answer_count(db, self._run))
         if self._loop.is_closed():  # so nothing will ever release it
             del self._writer.held[self._owner]
 

@@ -129,6 +129,10 @@ def answers(db: Transaction, run: int, known: int = 0) -> dict[int, bytes]:
     return {asking: as_bytes(text) for asking, text in db.execute(query, (run, known))}
 
 
+def answer_count(db: Transaction, run: int) -> int:
+    return int(db.execute("SELECT answers FROM tramai_runs WHERE id = ?", (run,)).fetchone()[0])
+
+
 def asking_state(db: Transaction, run: int, asking: int) -> tuple[bool, str | None]:
     """Whether it has an answer, and the owner that last closed it."""
     query = "SELECT answer, closer FROM tramai_run_answers WHERE run = ? AND asking = ?"
