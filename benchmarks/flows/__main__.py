@@ -1,6 +1,7 @@
 """Times durable flows beside LangGraph, checks how they scale, and prints tables."""
 
 import argparse
+import contextlib
 import gc
 import re
 import statistics
@@ -10,12 +11,14 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks.calls.report import machine, table, verdict_row
-from benchmarks.flows import ours, theirs
+from benchmarks.flows import growth, ours, theirs, workers
+from tests.support.postgres import SETTINGS, serving
 
 ROOT = Path(__file__).parents[2]
 PAGE = ROOT / "docs" / "durability.md"
 _FIGURES = re.compile(r"(?<=<!-- flows -->\n).*(?=<!-- /flows -->)", re.DOTALL)
 
+PEERS = ("langgraph", "langgraph-checkpoint-sqlite", "langgraph-checkpoint-postgres")
 SIZE = 1000
 TARGETS = {"loop": 0.5, "map": 0.25}
 MOST_GROWTH = 13  # "about ten times"
@@ -27,25 +30,31 @@ RUNNERS = {
 }
 
 
-def medians(jobs, rounds, folder):
-    """The jobs take turns, so that a slow spell of the machine hits them all. Each gets a new file."""
+@contextlib.contextmanager
+def new_file(folder):
+    with tempfile.TemporaryDirectory(dir=folder) as fresh:
+        yield Path(fresh) / "runs.db"
+
+
+def medians(jobs, rounds, new_place):
+    """The jobs take turns, so that a slow spell of the machine hits them all. Each gets a new store."""
     times = [[] for _ in jobs]
     for _ in range(rounds):
         for job, found in zip(jobs, times, strict=True):
             gc.collect()
-            with tempfile.TemporaryDirectory(dir=folder) as fresh:
-                found.append(job(Path(fresh) / "runs.db"))
+            with new_place() as place:
+                found.append(job(place))
     return [statistics.median(found) for found in times]
 
 
-def comparison(measure):
+def comparison(measure, database):
     rows = []
     for shape, target in TARGETS.items():
         for stages, plain in STAGES.items():
             times = measure([partial(run, shape, SIZE, plain=plain) for run in RUNNERS.values()])
             title, *verdict = verdict_row(f"{shape}, {stages} stages", times[0] / times[1], target)
             rows.append([title, *map(_milliseconds, times), *verdict])
-    return table([f"{SIZE:,} steps (ms)", *RUNNERS, "Ratio", "At most", "Holds"], rows)
+    return table([f"{SIZE:,} steps on {database} (ms)", *RUNNERS, "Ratio", "At most", "Holds"], rows)
 
 
 def scaling(measure):
@@ -58,6 +67,25 @@ def scaling(measure):
     return table(
         ["tramai (ms)", f"{SIZE:,} steps", f"{10 * SIZE:,} steps", "Ratio", "At most", "Holds"], rows
     )
+
+
+def journal_growth(measure):
+    rows = []
+    for title, job, size, unit in growth.WORKLOADS:
+        small, large = measure([partial(job, size), partial(job, 10 * size)])
+        title, *verdict = verdict_row(f"{title}, from {size:,}", large / small, MOST_GROWTH)
+        shown = [
+            f"{_milliseconds(each)} ms" if unit == "time" else f"{each / 1000:,.0f} kB"
+            for each in (small, large)
+        ]
+        rows.append([title, *shown, *verdict])
+    return table(["Growth on SQLite", "Once", "Ten times", "Ratio", "At most", "Holds"], rows)
+
+
+def on_postgres(rounds):
+    with serving(settings={**SETTINGS, "fsync": "on"}) as server:
+        measure = partial(medians, rounds=rounds, new_place=lambda: contextlib.nullcontext(server.new_url()))
+        return f"{comparison(measure, 'PostgreSQL')}\n\n{workers.carry(server.new_url())}"
 
 
 def _milliseconds(seconds):
@@ -74,11 +102,20 @@ def main():
         parser.error("--rounds must be 1 or more.")
     options.folder.mkdir(parents=True, exist_ok=True)
 
-    medians([partial(run, "loop", 10) for run in RUNNERS.values()], 1, options.folder)  # lazy imports
-    measure = partial(medians, rounds=options.rounds, folder=options.folder)
-    versions = ", ".join(f"{name} {version(name)}" for name in ("langgraph", "langgraph-checkpoint-sqlite"))
+    new_place = partial(new_file, options.folder)
+    medians([partial(run, "loop", 10) for run in RUNNERS.values()], 1, new_place)  # lazy imports
+    measure = partial(medians, rounds=options.rounds, new_place=new_place)
+    versions = ", ".join(f"{name} {version(name)}" for name in PEERS)
     setting = f"Measured on {machine()}, medians of {options.rounds} round(s), with {versions}."
-    text = "\n\n".join([comparison(measure), scaling(measure), setting])
+    text = "\n\n".join(
+        [
+            comparison(measure, "SQLite"),
+            on_postgres(options.rounds),
+            scaling(measure),
+            journal_growth(measure),
+            setting,
+        ]
+    )
     print(text)
     if options.update_docs:
         page = _FIGURES.sub(lambda _: f"\n{text}\n\n", PAGE.read_text(encoding="utf-8"))

@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from tramai.flow import END, START, Flow, FlowRunner, SqliteRunStore
+from tramai.flow import END, START, Flow, FlowRunner, PostgresRunStore, SqliteRunStore
 
 
 def plain_increment(n: int) -> int:
@@ -34,16 +34,21 @@ def build(shape, size, *, plain=False, pause=False):
     return flow
 
 
-async def _timed(path, work):
-    with SqliteRunStore(path) as store:
+def open_store(place):
+    return (PostgresRunStore if "://" in str(place) else SqliteRunStore)(place)
+
+
+async def timed(path, work):
+    with open_store(path) as store:
+        await (runner := FlowRunner(runs=store)).list_runs()  # so that its tables are made
         began = time.perf_counter()
-        result = await work(FlowRunner(runs=store))
+        result = await work(runner)
         return time.perf_counter() - began, result
 
 
 def run(shape, size, path, *, plain=False):
     flow = build(shape, size, plain=plain)
-    seconds, result = asyncio.run(_timed(path, lambda runner: runner.run(flow, 0)))
+    seconds, result = asyncio.run(timed(path, lambda runner: runner.run(flow, 0)))
     assert result.output == size
     return seconds
 
@@ -51,8 +56,8 @@ def run(shape, size, path, *, plain=False):
 def resume(shape, size, path):
     """Answer a pause that follows `size` committed steps, through a store that was just opened."""
     flow = build(shape, size, pause=True)
-    _, paused = asyncio.run(_timed(path, lambda runner: runner.run(flow, 0, run_id="r")))
+    _, paused = asyncio.run(timed(path, lambda runner: runner.run(flow, 0, run_id="r")))
     answers = {request.id: request.value for request in paused.requests}
-    seconds, result = asyncio.run(_timed(path, lambda runner: runner.resume(flow, "r", answers=answers)))
+    seconds, result = asyncio.run(timed(path, lambda runner: runner.resume(flow, "r", answers=answers)))
     assert result.output == size
     return seconds

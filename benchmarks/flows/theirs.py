@@ -1,10 +1,12 @@
-"""The same workloads in LangGraph, with its SQLite checkpointers."""
+"""The same workloads in LangGraph, with its SQLite and PostgreSQL checkpointers."""
 
 import asyncio
 import operator
 import time
 from typing import Annotated, TypedDict
 
+from langgraph.checkpoint.postgres import PostgresSaver
+from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import END, START, StateGraph
@@ -56,9 +58,11 @@ def _as_async(function):
 
 
 def _plain(graph, path, config, durability):
-    with SqliteSaver.from_conn_string(str(path)) as saver:
+    is_file = "://" not in str(path)
+    with (SqliteSaver if is_file else PostgresSaver).from_conn_string(str(path)) as saver:
         saver.setup()
-        saver.conn.execute(FULL)
+        if is_file:
+            saver.conn.execute(FULL)
         compiled = graph.compile(checkpointer=saver)
         began = time.perf_counter()
         state = compiled.invoke({"n": 0}, config, durability=durability)
@@ -66,9 +70,11 @@ def _plain(graph, path, config, durability):
 
 
 async def _async(graph, path, config, durability):
-    async with AsyncSqliteSaver.from_conn_string(str(path)) as saver:
+    is_file = "://" not in str(path)
+    async with (AsyncSqliteSaver if is_file else AsyncPostgresSaver).from_conn_string(str(path)) as saver:
         await saver.setup()
-        await saver.conn.execute(FULL)
+        if is_file:
+            await saver.conn.execute(FULL)
         compiled = graph.compile(checkpointer=saver)
         began = time.perf_counter()
         state = await compiled.ainvoke({"n": 0}, config, durability=durability)

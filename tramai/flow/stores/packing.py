@@ -80,6 +80,8 @@ class Packer:
     def _pack(self, value: Any, depth: int) -> Json:
         if isinstance(value, _SCALARS):
             return value
+        if depth == 1 and isinstance(value, dict) and len(value) <= 2 and "$" not in value:
+            return self._parts(value, depth)  # such as a session's changes, whose text need not be made twice
         text = to_json(value)
         if len(text) < _LARGE and b'{"$":' not in text:
             return value
