@@ -24,11 +24,13 @@ child.started   run_id, namespace: a run that the step started
 emitted         data, attempt (never recorded)
 message         text, from a stage to the user
 model.called    (from "replay") attempt, service, method, route, messages, reply, tools, usage, cost,
-                duration, cached, error; at "forensic", failures
+                started_at, duration, cached, error, requests (with settings); at "forensic", failures
 
+A step's event with `usage` has `models` (tokens and cost by route) and perhaps `failed_tools` too.
 An event with an input, an output, a value or what was sent may have its `marks` too: see `values.marks`.
 """
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -73,6 +75,11 @@ class Event:
 
 def is_recorded(event: Event, recording: str) -> bool:
     return recording != "off" and (event.kind != "step.retried" or recording in DETAILED)
+
+
+def failed_tools(tools: Iterable[Mapping[str, Any]]) -> list[str]:
+    """The names of those that went wrong, among the `tools` of a `model.called`."""
+    return [tool["tool"] for tool in tools if tool["outcome"] not in ("ok", "reused", "denied")]
 
 
 def fields_of(event: Event) -> dict[str, Any]:

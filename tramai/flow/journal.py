@@ -1,17 +1,18 @@
 """A run's events, to read and to keep."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 from pydantic import TypeAdapter
 from pydantic_core import from_json, to_json
 
-from tramai.core.errors import StoreError
+from tramai.core.errors import ConfigurationError, StoreError
 from tramai.flow.events import Event, fields_of
 from tramai.flow.replay.page import render
 from tramai.flow.schedule.history import History
+from tramai.redaction.redactor import Redactor
 
 VERSION = 1  # of `to_json`, which has whole values however a store keeps them
 
@@ -37,9 +38,22 @@ class Journal:
             {"version": VERSION, "run_id": self.run_id, "events": list(map(fields_of, self.events))}
         ).decode()
 
-    def to_html(self) -> str:
-        """The replay: one page that works offline. Save it as UTF-8."""
-        return render(self.run_id, self.events)
+    def to_html(self, *, redact: Redactor | Sequence[Redactor] | None = None) -> str:
+        """The replay: one page that works offline. Save it as UTF-8.
+
+        Args:
+            redact: One `Redactor` or several. They cover all that users, stages and models wrote: inputs,
+                outputs, sessions, prompts, tool calls and failures. The journal itself is not changed.
+
+        Raises:
+            StoreError: The journal is damaged.
+        """
+        redactors = redact if isinstance(redact, list | tuple) else [] if redact is None else [redact]
+        if not all(isinstance(each, Redactor) for each in redactors):
+            raise ConfigurationError(
+                'redact must be a Redactor, as in Redactor(r"\\d{16}", "[card]"), or a list.'
+            )
+        return render(self.run_id, self.events, cast(Sequence[Redactor], redactors))
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "Journal":

@@ -1,6 +1,7 @@
 """How values are written in pages and summaries."""
 
 import json
+import math
 from datetime import UTC, datetime
 from typing import Any
 
@@ -16,7 +17,9 @@ def as_text(value: Any) -> str:
 def dollars(cost: float | None) -> str:
     if cost is None:
         return "unknown"
-    return f"${cost:,.2f}" if cost >= 1 or not cost else f"${cost:.4f}" if cost >= 0.0001 else "<$0.0001"
+    if cost >= 1 or cost <= 0:
+        return f"${cost:,.2f}"
+    return f"${cost:.{max(4, 1 - math.floor(math.log10(cost)))}f}"  # at least two digits that are not 0
 
 
 def duration(seconds: float) -> str:

@@ -134,6 +134,8 @@ class Graph:
                 inner = (
                     {"scope": vertex.scope, "flow": vertex.graph._described(describe)} if vertex.graph else {}
                 )
+                if vertex.kind == "pause" and not exact:
+                    inner = {"answer": vertex.output.schema}
                 stages.append({"name": name, "kind": vertex.kind, **types(vertex), **inner})
             for edge in vertex.edges:
                 route: Json = {

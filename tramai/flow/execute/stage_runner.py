@@ -19,7 +19,7 @@ from tramai.engine.scope import SCOPE, Scope, Suspended, inside
 from tramai.flow.define.graph import Graph
 from tramai.flow.define.signatures import wants_context
 from tramai.flow.events import DETAILED, Event
-from tramai.flow.execute.calls import CallLog, traceback_of
+from tramai.flow.execute.calls import CallLog, summary_of, traceback_of
 from tramai.flow.execute.checkpoints.stage import StageCheckpoints
 from tramai.flow.execute.children import Parent, parenting
 from tramai.flow.execute.isolation import Exited, in_own_task, without_exit
@@ -306,14 +306,15 @@ class StageRunner:
             self._emit(self._event("model.called", attempt=attempt, **data))
 
     def _spent(self) -> dict[str, Json]:
-        reports = [call.report for log in self._logs for call in list(log.calls)]
+        calls = [call for log in self._logs for call in list(log.calls)]
+        reports = [call.report for call in calls]
         if not reports:
             return {}
         usage = sum((report.usage for report in reports), NO_USAGE)
         cost = total_cost(report.cost for report in reports)
         if self._checkpoints is not None:
             usage, cost = self._checkpoints.not_journalled(usage, cost)
-        return {"usage": asdict(usage), "cost": cost}
+        return {"usage": asdict(usage), "cost": cost, **summary_of(calls)}
 
     def _event(self, kind: str, **data: Json) -> Event:
         return Event(kind, time.time(), self._step.id, self._step.stage, data)

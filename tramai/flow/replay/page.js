@@ -1,27 +1,83 @@
 "use strict";
-// The page reads well without this. It filters the timeline by stage, and opens linked steps.
+// The page reads well without this. It filters the timeline by stage, text or failure, and copies values.
 
 const nodes = document.querySelectorAll(".node");
 const steps = [...document.querySelectorAll(".step")];
 const showAll = document.getElementById("all");
+const search = document.getElementById("search");
+const onlyFailures = document.getElementById("only-failures");
+const texts = new Map();
 let selected = null;
+
+function textOf(step) {
+  if (!texts.has(step)) texts.set(step, step.textContent.replace(/\s+/g, " ").toLowerCase());
+  return texts.get(step);
+}
+
+function counted(count, word) {
+  return `${count.toLocaleString("en")} ${word}${count === 1 ? "" : "s"}`;
+}
 
 function select(stage) {
   selected = stage;
-  const within = (step) => stage === null || `${step.dataset.stage}/`.startsWith(`${stage}/`);
+  const words = search.value.trim().replace(/\s+/g, " ").toLowerCase();
+  const isNarrowed = words !== "" || onlyFailures.checked;
+  const matches = (step) =>
+    (stage === null || `${step.dataset.stage}/`.startsWith(`${stage}/`)) &&
+    (!onlyFailures.checked || "failure" in step.dataset) &&
+    (words === "" || textOf(step).includes(words));
   for (const node of nodes) node.setAttribute("aria-pressed", node.dataset.stage === stage);
-  for (const step of steps) step.hidden = !within(step);
+  for (const step of steps) step.hidden = !matches(step);
   for (const fold of document.querySelectorAll(".fold")) {
     const count = fold.querySelectorAll(".step:not([hidden])").length;
     fold.hidden = count === 0;
-    fold.querySelector("i").textContent = `${count.toLocaleString("en")} more steps`;
+    fold.open = isNarrowed;
+    fold.querySelector("i").textContent = counted(count, "more step");
     fold.firstElementChild.classList.toggle("partial", count < fold.children.length - 1);
   }
-  const visits = steps.filter((step) => step.dataset.stage === stage);
-  const times = visits.length === 1 ? "1 visit" : `${visits.length.toLocaleString("en")} visits`;
-  document.getElementById("filter").textContent = stage === null ? "" : `${stage}: ${times}`;
-  showAll.hidden = stage === null;
-  return visits;
+  const shown = steps.filter((step) => !step.hidden);
+  const visits = shown.filter((step) => step.dataset.stage === stage);
+  const failed = visits.filter((step) => step.dataset.status === "failed");
+  const ofStage = `${stage}: ${counted(visits.length, "visit")}${failed.length ? `, ${failed.length} failed` : ""}`;
+  document.getElementById("filter").textContent =
+    stage !== null ? ofStage : isNarrowed ? counted(shown.length, "step") : "";
+  showAll.hidden = stage === null && !isNarrowed;
+  return failed.length ? failed : visits;
+}
+
+function clearFilters() {
+  search.value = "";
+  onlyFailures.checked = false;
+  select(null);
+}
+
+// A value that is shown item by item is copied as the JSON that it is.
+function jsonOf(element) {
+  if (element.matches(".text")) return element.matches(".json") ? element.textContent : JSON.stringify(element.textContent);
+  const isList = element.matches(".list");
+  const items = [...element.querySelectorAll(":scope > span")].map(
+    (key) => (isList ? "" : `${JSON.stringify(key.textContent)}: `) + jsonOf(key.nextElementSibling),
+  );
+  return isList ? `[${items.join(", ")}]` : `{${items.join(", ")}}`;
+}
+
+// Buttons are made when their step is opened, as a page may have many thousands of values.
+function addCopyButtons(section) {
+  for (const value of section.querySelectorAll(".value:not(:has(> .copy))")) {
+    const shown = value.lastElementChild;
+    const button = Object.assign(document.createElement("button"), { className: "copy", ariaLabel: "Copy" });
+    button.addEventListener("click", async () => {
+      try {
+        await navigator.clipboard.writeText(shown.matches(".text") ? shown.textContent : jsonOf(shown));
+        button.ariaLabel = "Copied";
+      } catch {
+        getSelection().selectAllChildren(shown); // the browser refused, so the reader can copy it by hand
+        button.ariaLabel = "Selected";
+      }
+    });
+    button.addEventListener("blur", () => (button.ariaLabel = "Copy"));
+    value.append(button);
+  }
 }
 
 function toggle(node) {
@@ -36,7 +92,7 @@ function toggle(node) {
 function reveal(hash) {
   const step = document.getElementById(hash.slice(1));
   if (!step?.matches(".step")) return;
-  if (step.hidden) select(null);
+  if (step.hidden) clearFilters();
   for (let each = step; each; each = each.parentElement.closest("details")) each.open = true;
   step.scrollIntoView();
 }
@@ -49,8 +105,12 @@ for (const node of nodes) {
     toggle(node)?.querySelector("summary").focus();
   });
 }
+for (const control of [search, onlyFailures]) control.addEventListener("input", () => select(selected));
+for (const step of steps) step.addEventListener("toggle", () => addCopyButtons(step));
+addCopyButtons(document.getElementById("outcome"));
+document.getElementById("tools").hidden = false;
 showAll.addEventListener("click", () => {
-  select(null);
+  clearFilters();
   document.getElementById("timeline-title").focus();
 });
 document.addEventListener("keydown", (event) => {

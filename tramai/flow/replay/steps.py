@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tramai.core.usage import total_cost
-from tramai.flow.events import Event
+from tramai.flow.events import Event, failed_tools
 from tramai.flow.replay.timeline import Moment, Timeline
 from tramai.flow.schedule.history import History
 from tramai.flow.values import Json
@@ -16,6 +16,7 @@ _OUTCOMES = {
     "step.answered": "answered",
     "step.failed": "failed",
     "step.stopped": "stopped",
+    "step.waiting": "waiting",
 }
 
 
@@ -56,7 +57,7 @@ class StepRecord:
     @property
     def attempts(self) -> int:
         counted = sum(event.data.get("attempts", 0) for event in self.events)
-        return max(counted, len(self.spans))
+        return max(counted, sum(span.status != "waiting" for span in self.spans))
 
     @property
     def verdict(self) -> str:
@@ -64,7 +65,23 @@ class StepRecord:
 
     @property
     def is_pause(self) -> bool:
-        return any(event.kind == "step.paused" for event in self.events)
+        """Or a sleep. A stage that asks for approval is neither."""
+        waits = ("step.paused", "step.sleeping")
+        return any(event.kind in waits and "request" not in event.data for event in self.events)
+
+    @property
+    def failure(self) -> Json:
+        """Its own. A sub-flow only passes on that of a step inside it."""
+        if self.fault or self.status != "failed":
+            return self.fault
+        failure = next(each.data["failure"] for each in reversed(self.events) if each.kind == "step.failed")
+        return None if self.inner and failure["step_id"].startswith(f"{self.id}/") else failure
+
+    @property
+    def failed_tools(self) -> list[str]:
+        names = [name for event in self.events for name in event.data.get("failed_tools", ())]
+        calls = [event.data for event in self.events if event.kind == "model.called"]
+        return list(dict.fromkeys(names + [name for call in calls for name in failed_tools(call["tools"])]))
 
     def seconds(self, timeline: Timeline) -> float:
         """How long a pause waited, or any other step ran."""
@@ -98,10 +115,13 @@ def gather(events: Sequence[Event], history: History, timeline: Timeline) -> lis
             blamed = named
         elif event.kind == "run.resumed" and blamed is not None:  # its route is tried again
             blamed.fault, blamed = None, None
-    waiting = history.requests if history.status not in ("completed", "cancelled") else {}
-    waits = {step for id in waiting for step in (steps[id], *steps[id].sub_flows())}
+    open = [] if history.is_over else [*history.requests.values(), *history.sleeps.values()]
+    waiting = [steps[event.step_id or ""] for event in open]
+    waits = {step for each in waiting for step in (each, *each.sub_flows())}
     for step in steps.values():
-        if step.status == "unfinished":
+        if step.route is not None:  # in terms of the flow that the run has now
+            step.route = history.routes.get((step.id, "handles" in step.route), step.route)
+        if step.status in ("unfinished", "waiting"):
             _settle(step, step in waits, history.status, timeline)
 
     ordered, pending = [], [step for step in reversed(steps.values()) if step.owner is None]
@@ -128,6 +148,8 @@ def _new(id: str, stage: str, steps: dict[str, StepRecord]) -> StepRecord:
 def _add(step: StepRecord, event: Event, moment: Moment, timeline: Timeline) -> None:
     kind, data = event.kind, event.data
     step.events.append(event)
+    if "request" in data:  # an approval, which is asked and answered between two spans
+        return
     is_open = bool(step.spans) and step.status == "unfinished"
     was_lost = kind == "step.started" or data.get("failure", {}).get("code") == "outcome_unknown"
     if is_open and was_lost and not step.inner:
@@ -138,12 +160,12 @@ def _add(step: StepRecord, event: Event, moment: Moment, timeline: Timeline) -> 
         if not step.spans:  # START
             step.spans.append(Span(moment, moment, "completed"))
         if "handles" in data and step.status != "failed":
-            step.fault = {"code": data["handles"], "message": ""}
+            step.fault = data.get("failure") or {"code": data["handles"], "message": ""}
         return
     if not is_open:
         step.spans.append(Span(moment, moment))
     step.spans[-1].end, step.spans[-1].status = moment, _OUTCOMES.get(kind, "unfinished")
-    if kind in _OUTCOMES and "usage" in data:
+    if kind.startswith("step.") and "usage" in data:
         for each in (step, *step.sub_flows()):
             each.tokens += data["usage"]["input_tokens"] + data["usage"]["output_tokens"]
             each.cost = total_cost([each.cost, data["cost"]])
@@ -165,7 +187,7 @@ def _settle(step: StepRecord, waits: bool, run_status: str, timeline: Timeline) 
 
 
 def folded(steps: Sequence[StepRecord]) -> list[list[StepRecord]]:
-    """Of many visits that went alike, the first few and the last get a row each. The rest share one."""
+    """Of many visits that went alike, the first few and the last get a row each, as does each failure."""
     kinds = [(step.stage, step.verdict, step.attempts > 1) for step in steps]
     totals, seen = Counter(kinds), Counter[object]()
     rows: list[list[StepRecord]] = []
@@ -173,6 +195,7 @@ def folded(steps: Sequence[StepRecord]) -> list[list[StepRecord]]:
     for step, kind in zip(steps, kinds, strict=True):
         seen[kind] += 1
         folds = totals[kind] > _MANY and _FEW < seen[kind] < totals[kind]
+        folds = folds and step.verdict != "failed" and not step.failed_tools
         if folds and folding:
             rows[-1].append(step)
         else:

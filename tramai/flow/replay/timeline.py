@@ -33,10 +33,15 @@ class Timeline:
         self._ends: list[float] = []
         breaks, status = [], "new"
         for event in events:
+            if event.kind == "run.migrated":  # it may come in the middle of a wait
+                self.moments.append(self.end_of(-1))
+                continue
             # A cancellation without notes was written from outside, when no process had the run.
             from_outside = event.kind == "run.cancelled" and "notes" not in event.data
             if event.kind == "run.resumed" or from_outside or status != "running":
-                breaks.append((status, event))
+                breaks.append(
+                    ("submitted" if len(self.moments) == 1 and status == "running" else status, event)
+                )
                 self._starts.append(event.time)
                 self._ends.append(event.time)
             status = STATUS_AFTER.get(event.kind, status)
