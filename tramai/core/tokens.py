@@ -2,8 +2,8 @@
 
 import functools
 import io
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
@@ -42,19 +42,25 @@ def text_tokens(text: str) -> int:
     return (twentieths + 19) // 20 + len(text) - plain - letters
 
 
-def message_tokens(messages: Iterable[Message]) -> int:
+class Estimator(NamedTuple):
+    text: Callable[[str], int]
+    attachment: Callable[[Attachment], int]
+
+
+def message_tokens(messages: Iterable[Message], estimator: Estimator | None = None) -> int:
+    of_text, of_attachment = estimator or ESTIMATOR
     total = 0
     for message in messages:
-        total += _PER_MESSAGE + text_tokens(message.content)
+        total += _PER_MESSAGE + of_text(message.content)
         for call in message.tool_calls:
-            total += text_tokens(call.name) + text_tokens(call.arguments)
+            total += of_text(call.name) + of_text(call.arguments)
         for attachment in message.attachments:
-            total += _attachment_tokens(attachment)
+            total += of_attachment(attachment)
     return total
 
 
-def request_tokens(request: ModelRequest) -> int:
-    total = message_tokens(request.messages)
+def request_tokens(request: ModelRequest, estimator: Estimator | None = None) -> int:
+    total = message_tokens(request.messages, estimator)
     if request.tools:
         total += len(to_json(request.tools)) // _BYTES_PER_TOKEN
     if request.output_schema is not None and request.output_schema.native:
@@ -70,6 +76,19 @@ def _attachment_tokens(attachment: Attachment) -> int:
     if attachment.media_type == "application/pdf":
         return _PER_PAGE * _pages(attachment.data)
     return text_tokens(attachment.data.decode(errors="replace"))
+
+
+# A change to its figures changes recorded requests: see testing/estimators.py.
+ESTIMATOR = Estimator(text_tokens, _attachment_tokens)
+
+
+def has_pdf(messages: Iterable[Message]) -> bool:
+    """Whether their estimate has pages to count, which can take seconds."""
+    for message in messages:
+        for attachment in message.attachments:
+            if attachment.data is not None and attachment.media_type == "application/pdf":
+                return True
+    return False
 
 
 def _image_tokens(data: bytes) -> int:
