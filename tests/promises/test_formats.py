@@ -27,7 +27,7 @@ FORMATS = Path(__file__).with_name("formats")
 PUBLISHED = "True tram ['TRAM TRAM']"
 
 
-@pytest.fixture(params=sorted(each.name for each in FORMATS.iterdir() if each.is_dir()))
+@pytest.fixture(params=sorted(each.name for each in FORMATS.glob("[0-9]*")))
 def folder(request, tmp_path):
     with call_options(namespace=NAMESPACE):
         yield shutil.copytree(FORMATS / request.param, tmp_path / "copy")

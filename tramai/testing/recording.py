@@ -85,6 +85,7 @@ class Exchange:
 class Recording:
     provider: str
     default_model: str | None = None
+    estimator: Literal[1, 2] = 1  # a key of `ESTIMATORS`
     # By model, and then by "with_tools" or "without_tools".
     schema_modes: dict[str, dict[str, SchemaMode | None]] = field(default_factory=dict)
     exchanges: list[Exchange] = field(default_factory=list)

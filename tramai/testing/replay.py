@@ -21,6 +21,7 @@ from tramai.engine.routes.registry import is_provider
 from tramai.providers.base import HttpProvider
 from tramai.providers.secrets import Secrets
 from tramai.providers.vendors import PREFIXES
+from tramai.testing.estimators import ESTIMATORS
 from tramai.testing.guard import recording
 from tramai.testing.recording import (
     Exchange,
@@ -60,6 +61,7 @@ class ReplayProvider:
         self._size = self._unsaved = 0
         self.name = self._recording.provider
         self.default_model = self._recording.default_model
+        self._estimator = ESTIMATORS[self._recording.estimator]
         self.endpoint = f"recording {self._path}"
         vars(self).update(
             {name: getattr(record_from, name) for name in _LIMITS if hasattr(record_from, name)}
@@ -164,7 +166,11 @@ class ReplayProvider:
         if not is_provider(source):
             raise ConfigurationError("record_from must be a provider, such as OpenAIProvider().")
         name = getattr(source, "name", type(source).__name__)
-        earlier = load(path) if path.exists() else Recording(name, checks_descriptions=True)
+        earlier = (
+            load(path)
+            if path.exists()
+            else Recording(name, estimator=max(ESTIMATORS), checks_descriptions=True)
+        )
         if earlier.provider != name:
             raise ConfigurationError(
                 f"{path} holds replies of {earlier.provider}, not of {name}. Name another file, or delete it."

@@ -77,6 +77,9 @@ class _Exchange:
     def input_tokens(self) -> int:
         return sum(text_tokens(each.content) for each in self._request.messages)
 
+    def is_slow_to_estimate(self) -> bool:
+        return False
+
     def max_tokens(self) -> int:
         return 0
 

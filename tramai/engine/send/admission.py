@@ -55,6 +55,8 @@ class Admission(Generic[Reply]):
                     await host.prepare(route.model)
                 self.exchange = self._work.exchange(route)
                 spending = self.spending = Spending(self.exchange, route, limits)
+                if self.exchange.is_slow_to_estimate():
+                    await spending.estimate_ahead()
                 is_hedge = self._candidate.hedges is not None
                 if is_hedge and not spending.fits_budget_twice():
                     self._candidate.skip_if_hedge()

@@ -4,6 +4,7 @@ from asyncio import CancelledError
 from collections.abc import Sequence
 from typing import Any
 
+from tramai.concurrency.bounded_threads import off_the_loop
 from tramai.core.errors import AllowanceExceededError, ConfigurationError, TokenBudgetExceededError
 from tramai.core.protocols.allowance import BaseAllowance, Claim
 from tramai.core.tokens import DEFAULT_OUTPUT_TOKENS
@@ -19,6 +20,7 @@ _ALLOWANCE = Wait(
     "Raise the allowance or `deadline`, or set a lower `max_tokens`, so that each call reserves less.",
     behind_others=True,
 )
+_ESTIMATE = Wait("the pages of a PDF for {} to be counted")
 
 
 class Spending:
@@ -31,6 +33,11 @@ class Spending:
         self._cut_by: str | None = None  # the limit that lowered the output limit
         self.reserved: Sequence[tuple[BaseAllowance, object]] = ()
         self.usage: Usage | None = None  # what was charged
+
+    async def estimate_ahead(self) -> None:
+        """Estimate the input in a thread, so that no later step has to do it on the loop."""
+        self._limits.deadline.waits_for(_ESTIMATE, self._route.name)
+        await off_the_loop(self._input_tokens)
 
     def fit_budget(self) -> None:
         """Lower the request's output limit to what the budget leaves, or raise before anything is sent."""

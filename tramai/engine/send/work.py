@@ -46,6 +46,9 @@ class Exchange(Protocol[Reply_co]):
     def input_tokens(self) -> int:
         """An estimate."""
 
+    def is_slow_to_estimate(self) -> bool:
+        """Whether `input_tokens` should be called in a thread."""
+
     def max_tokens(self) -> int | None:
         """The request's own limit on output: `None` if it sets none, and 0 if it has no output."""
 

@@ -12,7 +12,7 @@ from tramai.core.errors import ConfigurationError, ProviderError, RefusalError, 
 from tramai.core.instructions import with_instruction
 from tramai.core.messages import PAUSED, FinishReason, Message, ModelRequest, ModelResponse, ToolSpec
 from tramai.core.protocols.provider import CountedPiece
-from tramai.core.tokens import request_tokens, text_tokens
+from tramai.core.tokens import ESTIMATOR, Estimator, has_pdf, request_tokens
 from tramai.core.usage import Usage, bill_of, billed
 from tramai.engine.binding import Binding
 from tramai.engine.call import Call
@@ -152,7 +152,14 @@ class _Exchange:
     def input_tokens(self) -> int:
         # A turn's messages only grow, so the last count from a server is a floor for the estimate.
         charges = self._call.tally.charges
-        return max(request_tokens(self._request), charges[-1][1].input_tokens if charges else 0)
+        estimate = request_tokens(self._request, self._estimator())
+        return max(estimate, charges[-1][1].input_tokens if charges else 0)
+
+    def is_slow_to_estimate(self) -> bool:
+        return has_pdf(self._request.messages)
+
+    def _estimator(self) -> Estimator:
+        return getattr(self._route.host.provider, "_estimator", ESTIMATOR)
 
     def max_tokens(self) -> int | None:
         return self._request.max_tokens
@@ -171,9 +178,10 @@ class _Exchange:
         return billed(replace(self._counted, output_tokens=output), bill_of(self._counted))
 
     def output_tokens(self) -> int:
+        of_text = self._estimator().text
         if (response := self._response) is None:
-            return text_tokens("".join(self._thought + self._text))
-        return text_tokens(response.content + "".join(each.arguments for each in response.tool_calls))
+            return of_text("".join(self._thought + self._text))
+        return of_text(response.content + "".join(each.arguments for each in response.tool_calls))
 
     async def can_repeat(self) -> bool:
         if (events := self._call.events) is None or not self._has_started:
