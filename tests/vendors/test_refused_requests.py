@@ -4,7 +4,9 @@ import datetime
 import json
 from typing import Protocol
 
+import httpx
 import pytest
+import respx
 from pydantic import BaseModel
 
 from tests.support.providers import ask, plain_and_streamed
@@ -30,6 +32,7 @@ from tramai import (
 )
 from tramai.providers import OpenAIProvider
 from tramai.resilience.retry import busy_delay
+from tramai.testing import block_real_providers
 
 ADA = '{"name": "Ada", "age": 36}'
 PDF = Message("user", "Read it.", attachments=[Document.from_bytes(b"%PDF-1")])
@@ -160,6 +163,45 @@ async def test_llama_server_is_recognised_before_its_grammar_can_invent_a_zone(p
             assert (await engine.create(Diary).meeting("?")).start.tzinfo is None
     (request,) = server.requests
     assert ('"format"' in json.dumps(request.json["response_format"])) == has_format
+
+
+async def test_a_mock_sees_only_the_request_of_its_call():
+    url, seen = "http://127.0.0.1/v1", []
+    body = {"choices": [{"message": {"content": '{"start": "2026-03-04T09:30:00"}'}}]}
+
+    def reply(request):
+        seen.append(request.method)
+        return httpx.Response(200, json=body)
+
+    async def meet(**options):
+        async with TramaiEngine(OpenAIProvider(base_url=url, **options), model="m") as engine:
+            await engine.create(Diary).meeting("?")
+
+    await meet(client=httpx.AsyncClient(transport=httpx.MockTransport(reply)))
+    with block_real_providers(), respx.mock(using="httpx") as mock:
+        mock.route().mock(side_effect=reply)
+        await meet()
+    assert seen == ["POST", "POST"]
+    with (
+        Server("unused") as server,
+        pytest.raises(AssertionError, match=r"^1 request"),
+        block_real_providers(),
+    ):
+        url = f"{server.url}/v1"
+        with pytest.raises(AssertionError):
+            await meet()
+
+
+async def test_through_a_users_client_the_reply_that_shows_llama_server_is_asked_for_again():
+    def reply(request):
+        zone = "Z" if '"format"' in json.dumps(request.json["response_format"]) else ""
+        text = json.dumps({"start": f"2026-03-04T09:30:00{zone}"})
+        return Reply({"choices": [{"message": {"content": text}}]}, headers={"server": "llama.cpp"})
+
+    vendor = Vendor("compatible", [reply])
+    async with vendor.desk(service=Diary) as diary:
+        assert [(await diary.meeting("?")).start.tzinfo for _ in range(2)] == [None, None]
+    assert len(vendor.requests) == 3
 
 
 async def test_gemini_gets_a_pdf_as_an_image():

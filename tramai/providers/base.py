@@ -17,7 +17,7 @@ from tramai.core.errors import ConfigurationError, ProviderError
 from tramai.core.messages import ModelRequest, ModelResponse
 from tramai.core.protocols.provider import MAX_CONCURRENCY, SchemaMode
 from tramai.providers.adapting.drafts import TO_RESPONSES, body_of, needs_responses, with_extra_body
-from tramai.providers.adapting.llama_server import LlamaServer
+from tramai.providers.adapting.llama_server import LlamaServer, would_misread
 from tramai.providers.adapting.optional_fields import REMEDIES, Draft, Refusals, Remedy
 from tramai.providers.address import Address
 from tramai.providers.catalog import AZURE, LLAMA_SERVER, Vendor
@@ -274,6 +274,9 @@ class HttpProvider:
             report_headroom(incoming.response.headers)
             if llama is not None:
                 llama.notice(incoming)
+                if llama.is_found and vendor is not LLAMA_SERVER and would_misread(request):
+                    await incoming.aclose()  # Only this reply showed what the server is.
+                    return await self._send(request, stream=stream)
             if incoming.status < 300:
                 for remedy in used:
                     self._refusals.remember(request, remedy)

@@ -10,11 +10,17 @@ from dataclasses import replace
 
 from pydantic_core import to_json
 
+from tramai.core.errors import ProviderError
 from tramai.core.messages import ModelRequest
 from tramai.providers.http.transport import MAX_ERROR_BODY, Incoming, Transport
 
 _PROBE_SECONDS = 5.0
 _MISREAD = re.compile(rb'"(format|pattern)":"')
+
+
+def would_misread(request: ModelRequest) -> bool:
+    output = request.output_schema
+    return output is not None and output.native and bool(_MISREAD.search(to_json(output.schema)))
 
 
 class LlamaServer:
@@ -24,17 +30,15 @@ class LlamaServer:
         self.is_found: bool | None = None
 
     def notice(self, incoming: Incoming) -> None:
-        if self.is_found is None and incoming.response.headers.get("server") == "llama.cpp":
+        if not self.is_found and incoming.response.headers.get("server") == "llama.cpp":
             self.is_found = True
 
     async def fitted(self, request: ModelRequest, transport: Transport, root: str) -> ModelRequest:
         """`request`, with its schema in the grammar's dialect if the server at `root` is llama-server."""
-        output = request.output_schema
-        if output is None or not output.native or self.is_found is False:
-            return request
-        if self.is_found is None and _MISREAD.search(to_json(output.schema)):
+        if self.is_found is None and would_misread(request):
             await self._probe(transport, root)
-        if not self.is_found:
+        output = request.output_schema
+        if not self.is_found or output is None or not output.native:
             return request
         from tramai_structured.strict import strict_form
 
@@ -44,10 +48,12 @@ class LlamaServer:
         return replace(request, output_schema=output)
 
     async def _probe(self, transport: Transport, root: str) -> None:
-        # Whatever goes wrong, in a user's mock too, the request itself will report it if it matters.
-        with contextlib.suppress(Exception):
+        # Whatever goes wrong, the request itself will report it if it matters.
+        with contextlib.suppress(ProviderError, TimeoutError, *transport.errors):
             async with asyncio.timeout(_PROBE_SECONDS):
-                incoming = await transport.get(f"{root}/props")
+                if (incoming := await transport.get(f"{root}/props")) is None:
+                    self.is_found = False  # until a reply's header says otherwise
+                    return
                 try:
                     self.notice(incoming)
                     body = await incoming.read(MAX_ERROR_BODY)

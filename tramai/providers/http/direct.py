@@ -59,8 +59,9 @@ class DirectTransport:
             )
         return await self._exchange("POST", *target, encode(body))
 
-    async def get(self, path: str) -> Incoming:
-        """Ask for `path` at the server's root, which the base URL may lie below."""
+    async def get(self, path: str) -> Incoming | None:
+        if self._client is not None or self._pools.get(self._open).is_mocked(self._url):
+            return None
         headers = httpx.Headers({**_HEADERS, **self._address.headers})
         return await self._exchange("GET", self._url.copy_with(path=path), headers, b"")
 

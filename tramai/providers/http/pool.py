@@ -121,6 +121,10 @@ class ConnectionPool(HttpxAiohttpClient):
         if isinstance(transport := self._transport_for_url(url), AiohttpTransport):
             transport.client, self.proxy = functools.partial(_session, verify), transport.proxy
 
+    def is_mocked(self, url: httpx.URL) -> bool:
+        """Whether something, as respx does, has put its own transport in place of ours."""
+        return not isinstance(self._transport_for_url(url), _Unproxied | AiohttpTransport)
+
     async def exchange(self, request: httpx.Request) -> httpx.Response:
         """`send` without cookies, redirects, auth flows, or the log line that would show the URL's query.
 

@@ -53,18 +53,12 @@ class SdkTransport:
 
     async def send(self, path: str, headers: Mapping[str, str], body: Mapping[str, Any]) -> Incoming:
         """The format's `headers` are not used: the SDK sends its own."""
-        # Plain values, and a copy: the cloud clients edit it.
-        return await self._exchange(self._client.post, self._prefix + path, body=from_json(encode(body)))
-
-    async def get(self, path: str) -> Incoming:
-        return await self._exchange(self._client.get, str(self._client.base_url.copy_with(path=path)))
-
-    async def _exchange(self, method: Any, path: str, **fields: Any) -> Incoming:
+        plain = from_json(encode(body))  # Plain values, and a copy: the cloud clients edit it.
         guard_request(self._address, self._client)
         try:
-            response = await method(
-                path,
-                **fields,
+            response = await self._client.post(
+                self._prefix + path,
+                body=plain,
                 cast_to=self._http.Response,
                 options={
                     **self._options,
@@ -88,6 +82,9 @@ class SdkTransport:
         if incoming.status == 200 and "amazon.eventstream" in response.headers.get("content-type", ""):
             incoming.chunks = self._as_events(incoming.chunks)
         return incoming
+
+    async def get(self, path: str) -> None:
+        """The client is the user's."""
 
     def translate(self, error: Exception) -> ProviderError:
         return connection_failure(error, self._address, self._http)

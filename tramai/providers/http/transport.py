@@ -53,8 +53,11 @@ class Transport(Protocol):
 
     async def send(self, path: str, headers: Mapping[str, str], body: Mapping[str, Any]) -> Incoming: ...
 
-    async def get(self, path: str) -> Incoming:
-        """Ask for `path` at the server's root, which the base URL may lie below."""
+    async def get(self, path: str) -> Incoming | None:
+        """Ask for `path` at the server's root, which the base URL may lie below.
+
+        Nothing is sent through a user's client or mock, which expects only the requests of its calls.
+        """
 
     def translate(self, error: Exception) -> ProviderError:
         """One of its `errors`, worded for the user."""
