@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.promises.surface import engine_events
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -61,8 +63,7 @@ def test_the_reference_has_every_public_name():
 
 
 def test_every_engine_event_is_documented():
-    source = "".join(file.read_text(encoding="utf-8") for file in (ROOT / "tramai").rglob("*.py"))
-    events = set(re.findall(r'\b(?:observers\.event|tell)\(\s*"(\w+\.\w+)"', source))
+    events = engine_events()
     page = (ROOT / "docs" / "observability.md").read_text(encoding="utf-8")
     assert len(events) > 9
     assert [name for name in events if name not in page] == []

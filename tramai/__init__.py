@@ -1,7 +1,7 @@
 """Typed services over language models: a whole, valid answer, or an error that says why."""
 
-from tramai.batches.batch import batch
-from tramai.batches.job import BatchOutcome
+from typing import TYPE_CHECKING
+
 from tramai.core.attachments import Document, Image
 from tramai.core.call_events import CallEvent, CallFinished, Reasoning, Retracted, ToolFinished, ToolStarted
 from tramai.core.cases import Case
@@ -25,31 +25,49 @@ from tramai.core.errors import (
     TruncatedOutputError,
     UnsureError,
 )
+from tramai.core.lazy import exported_on_use
 from tramai.core.marks import History, Private
-from tramai.core.messages import Citation, Message, ModelRequest, ModelResponse, ToolCall
-from tramai.core.plugins import CallContext, Observation
+from tramai.core.messages import Citation, Message, ModelRequest, ModelResponse, ToolCall, ToolSpec
+from tramai.core.plugins import CallContext, Observation, Observer, ResponseCache
 from tramai.core.pool import Pool
-from tramai.core.protocols.memory import ConversationId
+from tramai.core.protocols.memory import ChatMemory, ConversationId
+from tramai.core.protocols.provider import Provider
 from tramai.core.results import CallReport, Complete, Partial, Result, StreamChunk, StreamFailure, Token
 from tramai.core.usage import Usage
 from tramai.engine.engine import TramaiEngine
 from tramai.engine.proxy import with_options
-from tramai.engine.resuming import resume
 from tramai.engine.routes.registry import ProviderRegistry
 from tramai.engine.streams.stream import Stream
-from tramai.redaction.redactor import Redactor
-from tramai.resilience.allowance import Allowance
 from tramai.resilience.breaker import CircuitBreaker
 from tramai.resilience.budget import TokenBudget
 from tramai.resilience.cache import InMemoryResponseCache
 from tramai.resilience.prices import Price
 from tramai.resilience.retry import RetryPolicy
-from tramai.resilience.sqlite_cache import SqliteResponseCache
 from tramai.service.decorators import ai_service, operation
-from tramai.service.inputs.openai_messages import from_openai, to_openai
 from tramai.service.inputs.quoted import Quoted
 from tramai.service.options import call_options
 from tramai.tools.definition import SideEffect, ToolContext, ToolError, tool
+
+if TYPE_CHECKING:
+    from tramai.batches.batch import batch
+    from tramai.batches.job import BatchOutcome
+    from tramai.engine.resuming import resume
+    from tramai.redaction.redactor import Redactor
+    from tramai.resilience.allowance import Allowance
+    from tramai.resilience.sqlite_cache import SqliteResponseCache
+    from tramai.service.inputs.openai_messages import from_openai, to_openai
+else:
+    __getattr__, __dir__ = exported_on_use(
+        globals(),
+        batch="tramai.batches.batch",
+        BatchOutcome="tramai.batches.job",
+        Redactor="tramai.redaction.redactor",
+        Allowance="tramai.resilience.allowance",
+        SqliteResponseCache="tramai.resilience.sqlite_cache",
+        resume="tramai.engine.resuming",
+        from_openai="tramai.service.inputs.openai_messages",
+        to_openai="tramai.service.inputs.openai_messages",
+    )
 
 __all__ = [
     "Allowance",
@@ -61,6 +79,7 @@ __all__ = [
     "CallFinished",
     "CallReport",
     "Case",
+    "ChatMemory",
     "CircuitBreaker",
     "CircuitOpenError",
     "Citation",
@@ -78,10 +97,12 @@ __all__ = [
     "ModelRequest",
     "ModelResponse",
     "Observation",
+    "Observer",
     "Partial",
     "Pool",
     "Price",
     "Private",
+    "Provider",
     "ProviderError",
     "ProviderRegistry",
     "Quoted",
@@ -89,6 +110,7 @@ __all__ = [
     "Redactor",
     "RefusalError",
     "Reject",
+    "ResponseCache",
     "Result",
     "Retracted",
     "RetryPolicy",
@@ -108,6 +130,7 @@ __all__ = [
     "ToolError",
     "ToolFinished",
     "ToolLoopError",
+    "ToolSpec",
     "ToolStarted",
     "TramaiEngine",
     "TramaiError",

@@ -5,6 +5,7 @@ import ast
 import dataclasses
 import enum
 import inspect
+import re
 import sys
 import textwrap
 from collections.abc import Coroutine
@@ -15,10 +16,12 @@ from unittest import mock
 
 from typing_extensions import get_protocol_members, is_protocol
 
+from tests.support.programs import ROOT
+
 MODULES = """
-    tramai.ag_ui
     tramai tramai.providers tramai.tools tramai.testing tramai.otel tramai.redis tramai.flow
     tramai.flow.temporal tramai.planner tramai_structured tramai_memory tramai_memory.testing
+    tramai.ag_ui tramai.quality
 """.split()  # noqa: SIM905
 
 # Not exported, but users are handed them or implement them. They may move: only their members are promised.
@@ -45,7 +48,22 @@ def read_surface():
         assert len(kinds) < 2, f"Two classes are named {name}. Rename the one that users never see."
         for kind in kinds:
             facts |= describe(f"unexported.{name}", kind, constructor=name == "SchemaMode")  # users make it
-    return facts | _the_command()
+    return facts | _the_command() | _the_events()
+
+
+def engine_events():
+    """The names that observers get, without their `tramai.`, wherever the source emits them."""
+    files = [file for file in (ROOT / "tramai").rglob("*.py") if "flow" not in file.relative_to(ROOT).parts]
+    source = "".join(file.read_text(encoding="utf-8") for file in files)
+    return set(re.findall(r'(?:\.event|\btell)\(\s*"(\w+\.[\w.]+)"', source))
+
+
+def _the_events():
+    from tramai.flow import events
+
+    kinds = re.findall(r"^([a-z]+\.[a-z]+|emitted|message) ", events.__doc__, re.MULTILINE)
+    of_calls = {f"event tramai.{name}": "of a call" for name in engine_events()}
+    return of_calls | {f"event {kind}": "of a run" for kind in kinds}
 
 
 def describe(name, value, *, constructor=True):

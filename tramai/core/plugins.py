@@ -48,17 +48,26 @@ class Observation:
 
 
 class Observer(Protocol):
-    def on_call_started(
-        self, context: CallContext, /
-    ) -> Observation | Awaitable[Observation | None] | None: ...
+    """Watches calls, for the engine's `observers` or the option of that name. It cannot fail one."""
+
+    def on_call_started(self, context: CallContext, /) -> Observation | Awaitable[Observation | None] | None:
+        """Give the `Observation` for the call `context`, or `None` to ignore it. Plain or async."""
+        ...
 
 
 class ResponseCache(Protocol):
-    """Stores replies. Both methods may be plain or async, and a `ttl` of `None` never expires."""
+    """Stores the replies of cacheable calls. Both methods may be plain, and then run in a thread, or async.
 
-    def get(self, key: str, /) -> bytes | Awaitable[bytes | None] | None: ...
+    A cache that raises or hangs fails no call: the call goes on without it.
+    """
 
-    def put(self, key: str, value: bytes, ttl: float | None, /) -> Awaitable[None] | None: ...
+    def get(self, key: str, /) -> bytes | Awaitable[bytes | None] | None:
+        """What was put under `key`, or `None` if nothing was or it has expired."""
+        ...
+
+    def put(self, key: str, value: bytes, ttl: float | None, /) -> Awaitable[None] | None:
+        """Keep `value` under `key` for `ttl` seconds. With `None` it never expires."""
+        ...
 
 
 class StructuredOutput(Protocol):

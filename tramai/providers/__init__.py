@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from tramai.core.lazy import exported_on_use
+from tramai.core.protocols.provider import SchemaMode
 from tramai.providers.hosted import AnthropicProvider, OllamaProvider, OpenAIProvider
 
 if TYPE_CHECKING:
@@ -24,4 +25,5 @@ __all__ = [
     "LocalProvider",
     "OllamaProvider",
     "OpenAIProvider",
+    "SchemaMode",
 ]

@@ -24,11 +24,17 @@ class ChatMemory(Protocol):
     If it keeps more than `load` gives, it may also have `history(id)`, which gives all.
     """
 
-    def load(self, id: str, /) -> Sequence[Message] | Awaitable[Sequence[Message]]: ...
+    def load(self, id: str, /) -> Sequence[Message] | Awaitable[Sequence[Message]]:
+        """The newest whole turns of the conversation `id`, oldest first, as the model is to see them."""
+        ...
 
-    def append(self, id: str, messages: Sequence[Message], /) -> Awaitable[None] | None: ...
+    def append(self, id: str, messages: Sequence[Message], /) -> Awaitable[None] | None:
+        """Store `messages`, which are one turn, wholly or not at all."""
+        ...
 
-    def clear(self, id: str, /) -> Awaitable[None] | None: ...
+    def clear(self, id: str, /) -> Awaitable[None] | None:
+        """Delete the conversation `id`."""
+        ...
 
 
 def scoped(namespace: str | None, name: str) -> str:

@@ -14,7 +14,8 @@ class Provider(Protocol):
 
     The engine also uses these where it finds them:
 
-    - `async stream(request)`: yields text pieces, then the whole response. "" is any other sign of life.
+    - `async stream(request)`: yields text pieces, then the whole response. "" is any other sign of life. If
+      `request.show_reasoning` is set, it may yield `Reasoning` too.
     - `name`: the vendor, for route names, prices and traces.
     - `endpoint`: where requests go, with no secret in it. It is part of cache keys.
     - `default_model`: the model for a service that names none. `None` means that one must be named.
@@ -26,15 +27,23 @@ class Provider(Protocol):
     - `async aclose()`: frees what the provider opened. A later request opens it again.
     """
 
-    async def complete(self, request: ModelRequest, /) -> ModelResponse: ...
+    async def complete(self, request: ModelRequest, /) -> ModelResponse:
+        """Send one request, with no retry of its own, and give the whole reply.
+
+        Raises:
+            ProviderError: The request failed. The engine retries it, or falls back, as the error says. Any
+                other exception reaches the caller as it is.
+        """
+        ...
 
 
 @dataclass(frozen=True, slots=True)
 class SchemaMode:
     """How a server enforces a schema.
 
-    `dialect` names the limits that the schema must fit; "grammar" is a server that masks tokens.
-    `in_prompt` is for servers that may not show the schema to the model.
+    Args:
+        dialect: Whose limits the schema is made to fit. "grammar" is a server that masks tokens.
+        in_prompt: Whether the prompt states the schema too, for a server that may not show it to the model.
     """
 
     dialect: Literal["openai", "anthropic", "gemini", "grammar"]
