@@ -5,7 +5,7 @@ from tramai.planner.planner import Planner
 from tramai.planner.sqlite import SqlitePlanStore
 from tramai.planner.stages import STAGES
 from tramai.planner.strategy import PlanRecord, ThresholdStrategy
-from tramai.planner.task import PlanError, PlanOutcome, PlanTask
+from tramai.planner.task import PlanError, PlanOutcome, PlanTask, PlanTrial
 
 __all__ = [
     "STAGES",
@@ -15,6 +15,7 @@ __all__ = [
     "PlanOutcome",
     "PlanRecord",
     "PlanTask",
+    "PlanTrial",
     "Planner",
     "SqlitePlanStore",
     "ThresholdStrategy",

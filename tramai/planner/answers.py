@@ -27,7 +27,13 @@ class Verdict(BaseModel):
     passed: bool
 
 
-class Scores(BaseModel):
+def _ask_for_all(schema: dict[str, Any]) -> None:
+    schema["required"] = list(schema["properties"])
+    schema["properties"]["reason"].pop("default", None)
+
+
+class Scores(BaseModel, json_schema_extra=_ask_for_all):
+    reason: Annotated[str, WithJsonSchema(_SENTENCE)] = ""
     requirements: _Score
     completeness: _Score
     concision: _Score

@@ -40,12 +40,15 @@ def with_typed_value(result: RunResult[Any], task: PlanTask[Any]) -> RunResult[A
         )
 
 
-def is_the_plans_fault(result: Failed) -> bool:
+def is_outside(failure: Failure) -> bool:
     outside: list[type] = list(_OUTSIDE)
     for kind in outside:  # a failure has only the name of its exception's class
         outside += kind.__subclasses__()
-    is_outside = any(kind.__name__ == result.failure.error_type for kind in outside)
-    return not is_outside and not result.failure.step_id.startswith("score#")
+    return any(kind.__name__ == failure.error_type for kind in outside)
+
+
+def is_the_plans_fault(result: Failed) -> bool:
+    return not is_outside(result.failure) and not result.failure.step_id.startswith("score#")
 
 
 def plan_error(what: str, run_id: str, result: RunResult[Any]) -> PlanError:

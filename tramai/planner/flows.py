@@ -7,7 +7,7 @@ from typing import Any
 from tramai.flow.flow import Flow
 from tramai.flow.values import Json
 from tramai.planner.plan import Plan, levels
-from tramai.planner.stages import STAGES, node
+from tramai.planner.stages import STAGES, Tools, node, plain
 
 
 @cache
@@ -20,11 +20,17 @@ def planning_flow() -> Flow[Any, Any]:
     return Flow.from_spec(spec, stages=STAGES)
 
 
-def plan_flow(plan: Plan, output: Any, retries: int, *, scored: bool) -> Flow[Any, Any]:
-    """Each level of the plan is a fork. What the model wrote stays in the flow's input, but for labels."""
+def plan_flow(plan: Plan, output: Any, retries: int, *, scored: bool, tools: Tools = ()) -> Flow[Any, Any]:
+    """Each level of the plan is a fork. What the model wrote stays in the flow's input, but for labels.
+
+    With no node, it is one plain call.
+    """
     stages: dict[str, Json] = {}
     routes: list[Json] = []
     source = "START"
+    if not plan.nodes:
+        stages["plain"], source = "tramai.plain", "plain"
+        routes.append({"from": "START", "to": source})
     for number, level in enumerate(levels(plan), 1):
         names = [_stage_name(plan, position) for position in level]
         stages |= {name: {"function": "tramai.node", "retries": retries} for name in names}
@@ -39,7 +45,8 @@ def plan_flow(plan: Plan, output: Any, retries: int, *, scored: bool) -> Flow[An
     stages["score"] = "tramai.score" if scored else "tramai.unscored"
     routes.append({"from": source, "to": "score"})
     spec = {"name": "plan", "max_steps": len(stages), "stages": stages, "routes": routes}
-    return Flow.from_spec(spec, stages={**STAGES, "tramai.node": node(output)})
+    own = {"tramai.node": node(output, tools), "tramai.plain": plain(output, tools)}
+    return Flow.from_spec(spec, stages={**STAGES, **own})
 
 
 def _stage_name(plan: Plan, position: int) -> str:

@@ -4,9 +4,13 @@ import graphlib
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict
+
+from tramai.core.checks import mistakes
+from tramai.planner.export import definition
 
 
 class PlanNode(BaseModel):
@@ -22,6 +26,25 @@ class Plan(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     nodes: tuple[PlanNode, ...]
+
+    def to_spec(self, requirements: str = "", schema: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """The plan as a flow definition, to review, edit and run with `Flow.from_spec`.
+
+        Each node is a prompt stage, and the flow's input is the dictionary of materials. The planner's
+        checks and scoring are not in it.
+
+        Args:
+            requirements: The task's, which each prompt then states.
+            schema: The JSON Schema of the result. Without one, the result is text.
+
+        Raises:
+            ConfigurationError: The plan cannot run, as with a cycle.
+        """
+        ids = {node.id for node in self.nodes}
+        materials = {name for node in self.nodes for name in node.inputs} - ids
+        if problems := plan_problems(self, materials, len(self.nodes) or 1):
+            raise mistakes("The plan", problems)
+        return definition([[self.nodes[at] for at in level] for level in levels(self)], requirements, schema)
 
 
 def plan_id(plan: Plan) -> str:

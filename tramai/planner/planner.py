@@ -2,43 +2,50 @@
 
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, Protocol, get_args
+from typing import Any, Literal, Protocol
 
 from tramai.concurrency.bounded_threads import call_store
 from tramai.concurrency.threads import call_plugin, resolved
 from tramai.core.checks import broken, mistakes, suggest
 from tramai.core.errors import ConfigurationError
 from tramai.core.protocols.memory import scoped
-from tramai.core.usage import total_cost
+from tramai.core.usage import NO_USAGE, total_cost
 from tramai.flow import lifecycle
 from tramai.flow.results import Completed, Failed, RunBusyError, RunError, RunResult
 from tramai.flow.values import Codec
 from tramai.planner.endings import is_the_plans_fault, plan_error, with_typed_value
+from tramai.planner.feedback import MOST_RUNS, FailedChecks, remarks
 from tramai.planner.flows import plan_flow, planning_flow
 from tramai.planner.plan import Plan, plan_problems
 from tramai.planner.services import LANGUAGES
-from tramai.planner.stages import Brief, Job
+from tramai.planner.stages import Brief, Job, Tools
 from tramai.planner.store import Assignment, InMemoryPlanStore, PlanStore
 from tramai.planner.strategy import PlanRecord, Strategy, ThresholdStrategy, check_score
-from tramai.planner.task import Origin, PlanOutcome, PlanTask, T, template_of
+from tramai.planner.task import Origin, PlanOutcome, PlanTask, PlanTrial, T, template_of
 from tramai.service.arguments import as_text
 from tramai.service.options import CURRENT
 from tramai.service.settings import is_models
+from tramai.tools.functions import function_tool
 
 ROLES = ("plan", "execute", "validate", "score")
 MOST_NODES, MOST_RETRIES = 50, 10
 
 _THRESHOLDS = ThresholdStrategy()
+_ADVISED = ("new", "refined", "reused")
+_PINNED: Origin = "pinned"
 
 
 class _Runner(Protocol):
-    async def run(self, flow: Any, input: Any, *, run_id: str) -> RunResult[Any]: ...
+    async def run(self, flow: Any, input: Any, *, run_id: str, on_event: Any = None) -> RunResult[Any]: ...
 
-    async def resume(self, flow: Any, run_id: str) -> RunResult[Any]: ...
+    async def resume(self, flow: Any, run_id: str, *, on_event: Any = None) -> RunResult[Any]: ...
 
 
 class Planner:
-    """Plans belong to the current namespace. `score(task, value)`, plain or async, replaces the model's."""
+    """Plans belong to the current namespace. `score(task, value)`, plain or async, replaces the model's.
+
+    `tools` are functions, or names of the engine's tools, that every node may call.
+    """
 
     def __init__(
         self,
@@ -51,6 +58,7 @@ class Planner:
         language: Literal["en", "zh"] = "en",
         max_nodes: int = 8,
         retries: int = 2,
+        tools: Tools = (),
     ) -> None:
         is_store = isinstance(store, PlanStore | None)
         is_strategy = hasattr(strategy, "advise") and not isinstance(strategy, type)
@@ -64,6 +72,7 @@ class Planner:
             f"language must be one of {', '.join(LANGUAGES)}.": language not in LANGUAGES,
             f"max_nodes must be 1 to {MOST_NODES}.": not _is_within(max_nodes, 1, MOST_NODES),
             f"retries must be 0 to {MOST_RETRIES}.": not _is_within(retries, 0, MOST_RETRIES),
+            "tools must be a list of functions or tool names.": not isinstance(tools, list | tuple),
         }
         for role, model in models.items() if isinstance(models, Mapping) else ():
             rules[f"There is no role {role!r}. {suggest(str(role), ROLES)}"] = role not in ROLES
@@ -73,30 +82,52 @@ class Planner:
         self._runner, self._store, self._strategy = runner, store or InMemoryPlanStore(), strategy
         self._scorer, self._max_nodes, self._retries = score, max_nodes, retries
         self._shared: dict[str, Any] = {"language": language, "models": dict(models or {})}
+        self._tools = tuple(tools)
+        made = [each if isinstance(each, str) else function_tool(each) for each in tools]
+        self._tool_names = [each if isinstance(each, str) else each.name for each in made]
+        self._tool_lines = [
+            each if isinstance(each, str) else f"{each.name}: {each.description}" for each in made
+        ]
 
-    async def run(self, task: PlanTask[T], *, run_id: str | None = None) -> PlanOutcome[T]:
-        """Do the task, or raise `PlanError`. With the same `run_id`, an interrupted task goes on."""
+    async def run(
+        self, task: PlanTask[T], *, run_id: str | None = None, plan: Plan | None = None
+    ) -> PlanOutcome[T]:
+        """Do the task.
+
+        Args:
+            task: Its requirements and materials.
+            run_id: With the same one, an interrupted task goes on.
+            plan: A plan to use as it is, in place of the strategy's choice. It is scored like any other.
+
+        Raises:
+            PlanError: The task gave no result.
+            ConfigurationError: `plan` cannot run on the task's materials.
+        """
         run_id, template = lifecycle.new_run_id(run_id), _template(task)
         run, results = _scoped(run_id), list[RunResult[Any]]()
-        known: Assignment | None = await call_store(self._store._find, run)
-        if known is None:
-            origin, plan = await self._choose(task, template, run_id, results)
-        assigned: Assignment = known or await call_store(
-            self._store._assign, run, Assignment(template, plan, origin)
-        )
-        if assigned.template != template:
-            raise RunError(f"The run {run_id!r} began with another task. Use a new run_id.")
+        if plan is not None:
+            _check_runnable("The pinned plan", plan, task)
+        assigned: Assignment | None = await call_store(self._store._find, run)
+        again = assigned is not None and assigned.score is None
+        if assigned is None:
+            chosen = await self._choose(task, template, run_id, results) if plan is None else (_PINNED, plan)
+            assigned = await call_store(self._store._assign, run, Assignment(template, chosen[1], chosen[0]))
+        assert assigned is not None
+        if assigned.template != template or plan not in (None, assigned.plan):
+            raise RunError(f"The run {run_id!r} began with another task or plan. Use a new run_id.")
 
-        result = await self._execute(task, assigned, run_id, again=known is not None and known.score is None)
-        result = with_typed_value(result, task)
+        checks = FailedChecks(assigned.plan)
+        result = with_typed_value(await self._execute(task, assigned.plan, run_id, again, checks), task)
         if not isinstance(result, Completed):
             if isinstance(result, Failed) and is_the_plans_fault(result):
+                await self._keep_remarks(task, assigned, run, checks, {})
                 await call_store(self._store._score, run, 0.0, False)
             raise plan_error("The task", run_id, result)
+        await self._keep_remarks(task, assigned, run, checks, result.output)
         value, score = result.output["value"], result.output["score"]
-        if assigned.score is None and self._scorer is not None:
+        if assigned.score is None:
             try:
-                score = check_score("A score", await call_plugin(self._scorer, task, value))
+                score = await self._score(task, result)
             except Exception as error:
                 error.add_note(f"The result is not scored yet. Run the task again with run_id={run_id!r}.")
                 raise
@@ -110,6 +141,28 @@ class Planner:
             usage=sum((each.usage for each in results), result.usage),
             cost=total_cost(each.cost for each in (*results, result)),
         )
+
+    async def compare(self, tasks: Sequence[PlanTask[Any]]) -> list[PlanTrial]:
+        """Run each stored plan, and one plain call, on the same tasks, to see whether planning pays.
+
+        The runs are made one after another, and their scores are not stored.
+
+        Args:
+            tasks: Tasks with the same requirements and the same names of materials.
+
+        Returns:
+            A trial for each plan and one for the plain call: the best first, and of equals the cheapest.
+
+        Raises:
+            PlanError: A run failed for a reason that is not its plan's, such as an outage.
+        """
+        if not isinstance(tasks, list | tuple) or len({_template(task) for task in tasks}) != 1:
+            raise ConfigurationError(
+                "compare takes a list of one or more tasks with the same requirements and names of materials."
+            )
+        plans = [None, *(record.plan for record in await self.plans(tasks[0]))]
+        trials = [await self._trial(plan, tasks) for plan in plans]
+        return sorted(trials, key=lambda each: (-each.mean_score, each.cost or 0, each.usage.total_tokens))
 
     async def plans(self, task: PlanTask[Any]) -> list[PlanRecord]:
         """The scored plans of the task's template, the best first."""
@@ -127,26 +180,64 @@ class Planner:
         if await call_store(self._store._score, run, check_score("score", score), True) is None:
             raise RunError(f"The plan store has no run {run_id!r}. Check the id and the namespace.")
 
+    async def _trial(self, plan: Plan | None, tasks: Sequence[PlanTask[Any]]) -> PlanTrial:
+        scores, results = [], list[RunResult[Any]]()
+        for task in tasks:
+            run_id = lifecycle.new_run_id(None)
+            results.append(await self._execute(task, plan or Plan(nodes=()), run_id, False, None))
+            result = with_typed_value(results[-1], task)
+            if isinstance(result, Completed):
+                scores.append(await self._score(task, result))
+            elif not (isinstance(result, Failed) and is_the_plans_fault(result)):
+                raise plan_error("The comparison", run_id, result)
+        return PlanTrial(
+            plan=plan,
+            mean_score=round(sum(scores) / len(tasks), 9),
+            usage=sum((each.usage for each in results), NO_USAGE),
+            cost=total_cost(each.cost for each in results),
+        )
+
+    async def _score(self, task: PlanTask[Any], result: Completed[Any]) -> float:
+        if self._scorer is None:
+            return float(result.output["score"] or 0.0)
+        return check_score("A score", await call_plugin(self._scorer, task, result.output["value"]))
+
+    async def _keep_remarks(
+        self,
+        task: PlanTask[Any],
+        assigned: Assignment,
+        run: str,
+        checks: FailedChecks,
+        output: Mapping[str, Any],
+    ) -> None:
+        contents = [as_text(each) for each in (*task.materials.values(), output.get("value", ""))]
+        known = [task.requirements, assigned.plan.model_dump_json()]
+        said = remarks(output.get("reason", ""), checks.found, contents=contents, known=known)
+        if said and assigned.score is None:
+            await call_store(self._store._remark, run, said)
+
     async def _choose(
         self, task: PlanTask[Any], template: str, run_id: str, results: list[RunResult[Any]]
     ) -> tuple[Origin, Plan]:
         advice = await resolved(self._strategy.advise(await call_store(self._store._history, template)))
         origin: Any = getattr(advice, "origin", None)
-        names = sorted(task.materials)
         start = None if origin == "new" else getattr(advice, "plan", None)
-        if origin not in get_args(Origin) or (origin != "new" and not isinstance(start, Plan)):
+        if origin not in _ADVISED or (origin != "new" and not isinstance(start, Plan)):
             raise ConfigurationError(
                 'advise must give an origin of "new", or "refined" or "reused" with a plan.'
             )
         if origin == "reused" and start is not None:
-            if problems := plan_problems(start, names, MOST_NODES):
-                raise mistakes("The plan that the strategy chose", problems)
+            _check_runnable("The plan that the strategy chose", start, task)
             return origin, start
+        said = await call_store(self._store._remarks, template, start, MOST_RUNS) if start else []
         brief = Brief(
             requirements=task.requirements,
-            materials=names,
+            materials=sorted(task.materials),
             max_nodes=self._max_nodes,
             start=start,
+            remarks=list({str(each): each for run in said for each in run}.values()),
+            output_schema=_schema(task),
+            tools=self._tool_lines,
             **self._shared,
         )
         # A run of its own each time: the advice, and so the input, may differ after an interruption.
@@ -158,26 +249,40 @@ class Planner:
         return origin, Plan.model_validate(result.output)
 
     async def _execute(
-        self, task: PlanTask[Any], assigned: Assignment, run_id: str, *, again: bool
+        self, task: PlanTask[Any], plan: Plan, run_id: str, again: bool, checks: FailedChecks | None
     ) -> RunResult[Any]:
         output = None if task.output is str else task.output
-        schema = task.schema if output is None else Codec(output).schema
         job = Job(
             requirements=task.requirements,
             materials={name: as_text(task.materials[name]) for name in sorted(task.materials)},
-            plan=assigned.plan,
-            output_schema=None if schema is None else dict(schema),
+            plan=plan,
+            output_schema=_schema(task),
+            tools=self._tool_names,
             **self._shared,
         )
-        flow = plan_flow(assigned.plan, output, self._retries, scored=self._scorer is None)
-        result = await self._runner.run(flow, job.model_dump(mode="json"), run_id=run_id)
+        flow = plan_flow(plan, output, self._retries, scored=self._scorer is None, tools=self._tools)
+        # Without defaults, so that a run which an earlier release began is given the input that it had.
+        given = job.model_dump(mode="json", exclude_defaults=True)
+        result = await self._runner.run(flow, given, run_id=run_id, on_event=checks)
         if again and isinstance(result, Failed) and not is_the_plans_fault(result):
             try:
-                return await self._runner.resume(flow, run_id)
+                return await self._runner.resume(flow, run_id, on_event=checks)
             except RunError as error:  # with no journal, that was the second try already
                 if isinstance(error, RunBusyError):
                     raise
         return result
+
+
+def _schema(task: PlanTask[Any]) -> dict[str, Any] | None:
+    schema = task.schema if task.output in (None, str) else Codec(task.output).schema
+    return None if schema is None else dict(schema)
+
+
+def _check_runnable(subject: str, plan: object, task: PlanTask[Any]) -> None:
+    if not isinstance(plan, Plan):
+        raise ConfigurationError(f"Pass a Plan, such as outcome.plan, not a {type(plan).__name__}.")
+    if problems := plan_problems(plan, sorted(task.materials), MOST_NODES):
+        raise mistakes(subject, problems)
 
 
 def _scoped(name: str) -> str:

@@ -5,6 +5,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Any, Protocol
 
+from tramai.core.results import Result
 from tramai.planner.answers import Scores, Verdict, plan_type
 from tramai.planner.plan import Plan
 from tramai.service.decorators import ai_service, operation
@@ -26,7 +27,14 @@ def planning(language: str, materials: Sequence[str], limit: int) -> Callable[..
     class Planning(Protocol):
         @operation(_prompt(language, "plan"))
         async def plan(
-            self, requirements: str, materials: list[str], ids: list[str], start: Plan | None
+            self,
+            requirements: str,
+            materials: list[str],
+            ids: list[str],
+            start: Plan | None,
+            remarks: list[dict[str, str]],
+            schema: dict[str, Any] | None,
+            tools: list[str],
         ) -> Draft: ...
 
     return Planning
@@ -44,7 +52,11 @@ def executing(language: str, Answer: Any) -> Callable[..., Any]:
             inputs: dict[str, str],
             is_final: bool,
             feedback: str | None,
-        ) -> Answer: ...
+            has_tools: bool,
+        ) -> Result[Answer]: ...
+
+        @operation(_prompt(language, "plain"))
+        async def answer(self, requirements: str, materials: dict[str, str]) -> Answer: ...
 
     return Executing
 

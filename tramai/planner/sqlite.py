@@ -1,24 +1,27 @@
 """The plan store in a SQLite file."""
 
+import json
 import os
 from typing import TYPE_CHECKING
 
 from tramai.core.closing import Closing
 from tramai.core.errors import StoreError
 from tramai.planner.plan import Plan, plan_id
-from tramai.planner.store import Assignment, PlanStore, ranked
+from tramai.planner.store import Assignment, PlanStore, Remarks, ranked
 from tramai.planner.strategy import PlanRecord
 from tramai.storage.sqlite import Database
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
 
+_ADD_REMARKS = "ALTER TABLE tramai_plan_runs ADD COLUMN remarks TEXT"
 _SCHEMA = (
     "CREATE TABLE tramai_plans (template TEXT, id TEXT, plan TEXT NOT NULL, PRIMARY KEY (template, id))",
     """CREATE TABLE tramai_plan_runs (
         run TEXT PRIMARY KEY, template TEXT NOT NULL, plan TEXT NOT NULL, origin TEXT NOT NULL, score REAL
     )""",
     "CREATE INDEX tramai_plan_scores ON tramai_plan_runs (template, plan, score)",
+    _ADD_REMARKS,
 )
 _JOINED = "tramai_plan_runs r JOIN tramai_plans p ON p.template = r.template AND p.id = r.plan"
 
@@ -27,7 +30,9 @@ class SqlitePlanStore(PlanStore, Closing):
     """Safe for several processes. The file may hold other stores too."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._database = Database(path, format="plan store", version=1, schema=_SCHEMA)
+        self._database = Database(
+            path, format="plan store", version=2, schema=_SCHEMA, upgrades={1: [_ADD_REMARKS]}
+        )
 
     def close(self) -> None:
         self._database.close()
@@ -44,7 +49,7 @@ class SqlitePlanStore(PlanStore, Closing):
             plan = assignment.plan.model_dump_json()
             connection.execute("INSERT OR IGNORE INTO tramai_plans VALUES (?, ?, ?)", (template, id, plan))
             row = (run, template, id, assignment.origin)
-            connection.execute("INSERT INTO tramai_plan_runs VALUES (?, ?, ?, ?, NULL)", row)
+            connection.execute("INSERT INTO tramai_plan_runs VALUES (?, ?, ?, ?, NULL, NULL)", row)
             return assignment
 
     def _score(self, run: str, score: float, overwrite: bool) -> float | None:
@@ -53,6 +58,24 @@ class SqlitePlanStore(PlanStore, Closing):
             connection.execute(update, (score, run, overwrite))
             found = self._read(connection, run)
         return None if found is None else found.score
+
+    def _remark(self, run: str, remarks: Remarks) -> None:
+        with self._database.write() as connection:
+            connection.execute(
+                "UPDATE tramai_plan_runs SET remarks = ? WHERE run = ?", (json.dumps(remarks), run)
+            )
+
+    def _remarks(self, template: str, plan: Plan, runs: int) -> list[Remarks]:
+        with self._database.read() as connection:
+            if self._database.stored_version == 1:
+                return []
+            query = (
+                "SELECT remarks FROM tramai_plan_runs WHERE template = ? AND plan = ? AND json_valid(remarks) "
+                "ORDER BY rowid DESC LIMIT ?"
+            )
+            return [
+                json.loads(text) for (text,) in connection.execute(query, (template, plan_id(plan), runs))
+            ]
 
     def _history(self, template: str) -> list[PlanRecord]:
         with self._database.read() as connection:

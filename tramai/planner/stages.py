@@ -1,7 +1,7 @@
 """The functions that plans' flows are made of. All that varies comes in the flow's input, as data."""
 
 import statistics
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pydantic import BaseModel
@@ -18,6 +18,8 @@ from tramai.planner.answers import node_ids
 from tramai.planner.plan import Plan, levels
 from tramai.service.arguments import as_text
 
+Tools = Sequence[Callable[..., Any] | str]
+
 
 class Brief(BaseModel):
     """The input of the planning flow. It has the materials' names, and never their contents."""
@@ -28,6 +30,9 @@ class Brief(BaseModel):
     start: Plan | None
     language: str
     models: dict[str, str | list[str]]
+    remarks: list[dict[str, str]] = []  # on the runs of `start`
+    output_schema: dict[str, Any] | None = None
+    tools: list[str] = []  # each a name, with its description if that is known
 
 
 class Job(BaseModel):
@@ -39,6 +44,7 @@ class Job(BaseModel):
     output_schema: dict[str, Any] | None
     language: str
     models: dict[str, str | list[str]]
+    tools: list[str] = []
 
 
 def _for_role(engine: TramaiEngine, service: Callable[..., Any], task: Brief | Job, role: str) -> Any:
@@ -52,11 +58,23 @@ async def plan(brief: Brief, engine: TramaiEngine) -> Plan:
         engine, services.planning(brief.language, brief.materials, brief.max_nodes), brief, "plan"
     )
     ids = node_ids(brief.materials, brief.max_nodes)
-    written: Plan = await planning.plan(brief.requirements, brief.materials, ids, brief.start)
+    written: Plan = await planning.plan(
+        brief.requirements, brief.materials, ids, brief.start, brief.remarks, brief.output_schema, brief.tools
+    )
     return written
 
 
-def node(output: Any = None) -> Callable[..., Any]:
+def _writer(engine: TramaiEngine, job: Job, kind: Any, tools: Tools) -> Any:
+    """A worker elsewhere has only the tools' names, which its engine must know."""
+    executing = _for_role(engine, services.executing(job.language, kind), job, "execute")
+    return with_options(executing, tools=tools or job.tools)
+
+
+def _final_type(job: Job, output: Any) -> Any:
+    return str if job.output_schema is None else output or schema_type(job.output_schema)
+
+
+def node(output: Any = None, tools: Tools = ()) -> Callable[..., Any]:
     """Runs and checks one node. `output` is the final result's Python type, where that is at hand."""
 
     async def run(_: Any, engine: TramaiEngine, context: StageContext) -> Any:
@@ -68,22 +86,30 @@ def node(output: Any = None) -> Callable[..., Any]:
             name: job.materials[name] if name in job.materials else context.session[name]
             for name in own.inputs
         }
-        kind = (
-            (output or schema_type(job.output_schema)) if is_final and job.output_schema is not None else str
-        )
-        executing = _for_role(engine, services.executing(job.language, kind), job, "execute")
+        kind = _final_type(job, output) if is_final else str
+        executing = _writer(engine, job, kind, tools)
         try:
             # No repairs: an empty or misshapen result is one failed check, under the user's one limit.
-            value = await with_options(executing, max_repairs=0).execute(
-                job.requirements, own.instruction, own.criteria, inputs, is_final, context.feedback
+            written = await with_options(executing, max_repairs=0).execute(
+                job.requirements,
+                own.instruction,
+                own.criteria,
+                inputs,
+                is_final,
+                context.feedback,
+                bool(job.tools),
             )
         except StructuredOutputError as error:
             raise Reject(str(error.__cause__)) from error
         except TruncatedOutputError as error:
             raise Reject("The result was cut off at the length limit, so it must be shorter.") from error
-        result: Json = value if kind is str else Codec(kind).dump(value)
+        result: Json = written.value if kind is str else Codec(kind).dump(written.value)
         if isinstance(result, str) and not result.strip():
             raise Reject("The result was empty.")
+        found = [each.content for each in written.report.messages if each.role == "tool"]
+        inputs |= {
+            f"tool result {n}": text for n, text in enumerate(found, 1)
+        }  # else they would look made up
         judging = _for_role(engine, services.judging(job.language), job, "validate")
         verdict = await judging.validate(
             job.requirements, own.instruction, own.criteria, inputs, as_text(result)
@@ -97,6 +123,17 @@ def node(output: Any = None) -> Callable[..., Any]:
     return run
 
 
+def plain(output: Any = None, tools: Tools = ()) -> Callable[..., Any]:
+    """Does the whole task in one call, with no check, for plans to be compared with."""
+
+    async def run(job: Job, engine: TramaiEngine) -> Any:
+        kind = _final_type(job, output)
+        value = await _writer(engine, job, kind, tools).answer(job.requirements, job.materials)
+        return value if kind is str else Codec(kind).dump(value)
+
+    return run
+
+
 async def gather(_: Any) -> None:
     """Where nodes that ran side by side meet."""
 
@@ -105,7 +142,8 @@ async def score(result: Any, engine: TramaiEngine, context: StageContext) -> dic
     job = Job.model_validate(context.input)
     judging = _for_role(engine, services.judging(job.language), job, "score")
     scores = await judging.score(job.requirements, job.materials, as_text(result))
-    return {"value": result, "score": statistics.fmean(scores.model_dump().values())}
+    mean = statistics.fmean(scores.model_dump(exclude={"reason"}).values())
+    return {"value": result, "score": mean, "reason": scores.reason}
 
 
 async def unscored(result: Any) -> dict[str, Any]:
@@ -121,6 +159,7 @@ def position_of(step_id: str) -> int:
 STAGES: Mapping[str, Callable[..., Any]] = {
     "tramai.plan": plan,
     "tramai.node": node(),
+    "tramai.plain": plain(),
     "tramai.gather": gather,
     "tramai.score": score,
     "tramai.unscored": unscored,

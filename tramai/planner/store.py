@@ -1,9 +1,10 @@
-"""Plans and their scores. No material's content, and no result, is ever kept here."""
+"""Plans and their scores. No material and no result is kept here, only remarks on them."""
 
 import statistics
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from tramai.concurrency.forks import STATE_LOCK
 from tramai.planner.plan import Plan
@@ -21,6 +22,9 @@ class Assignment:
     score: float | None = None
 
 
+Remarks = list[dict[str, str]]
+
+
 class PlanStore(ABC):
     """Only the planner calls these. `run` and `template` hold the namespace already."""
 
@@ -34,6 +38,13 @@ class PlanStore(ABC):
     @abstractmethod
     def _score(self, run: str, score: float, overwrite: bool) -> float | None:
         """Give the score that stands, or `None` for an unknown run."""
+
+    @abstractmethod
+    def _remark(self, run: str, remarks: Remarks) -> None: ...
+
+    @abstractmethod
+    def _remarks(self, template: str, plan: Plan, runs: int) -> list[Remarks]:
+        """Those of the plan's latest `runs` runs that have any, the newest first."""
 
     @abstractmethod
     def _history(self, template: str) -> list[PlanRecord]:
@@ -55,6 +66,7 @@ class InMemoryPlanStore(PlanStore):
     def __init__(self) -> None:
         self._runs: dict[str, Assignment] = {}
         self._scores: dict[str, dict[Plan, dict[str, float]]] = {}  # by template, plan and run
+        self._said: dict[str, Remarks] = {}  # by run
 
     def _find(self, run: str) -> Assignment | None:
         return self._runs.get(run)
@@ -71,6 +83,16 @@ class InMemoryPlanStore(PlanStore):
                 self._scores.setdefault(found.template, {}).setdefault(found.plan, {})[run] = score
             return self._runs[run].score
 
+    def _remark(self, run: str, remarks: Remarks) -> None:
+        with STATE_LOCK:
+            if run in self._runs:
+                self._said[run] = remarks
+
+    def _remarks(self, template: str, plan: Plan, runs: int) -> list[Remarks]:
+        with STATE_LOCK:
+            scored = reversed(self._scores.get(template, {}).get(plan, {}))
+            return list(islice((self._said[run] for run in scored if run in self._said), runs))
+
     def _history(self, template: str) -> list[PlanRecord]:
         with STATE_LOCK:
             plans = self._scores.get(template, {})
@@ -81,4 +103,5 @@ class InMemoryPlanStore(PlanStore):
             for run, found in list(self._runs.items()):
                 if found.template == template and plan in (None, found.plan):
                     del self._runs[run]
+                    self._said.pop(run, None)
                     self._scores.get(template, {}).pop(found.plan, None)

@@ -23,7 +23,7 @@ from tramai.service.arguments import as_text, attachments_in
 
 T = TypeVar("T", default=str)
 
-Origin = Literal["new", "refined", "reused"]
+Origin = Literal["new", "refined", "reused", "pinned"]
 
 MAX_MATERIALS = 100
 
@@ -106,5 +106,22 @@ class PlanOutcome(Generic[T]):
     plan: Plan
     origin: Origin
     run_id: str
+    usage: Usage
+    cost: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanTrial:
+    """How one way of doing some tasks went, in `Planner.compare`.
+
+    Attributes:
+        plan: The stored plan, or `None` for one plain call.
+        mean_score: From 0 to 10. A task that gave no result scores 0.
+        usage: The tokens for all the tasks, with checking and scoring.
+        cost: Their price in US dollars, or `None` if it is unknown.
+    """
+
+    plan: Plan | None
+    mean_score: float
     usage: Usage
     cost: float | None

@@ -1,0 +1,1 @@
+"""Whether planning pays."""
