@@ -19,7 +19,9 @@ def main() -> None:
     parser.add_argument("--html", type=Path, default="evaluation.html", help="the page to write")
     arguments = parser.parse_args()
 
-    cases = load_cases(arguments.cases, expected=list(Invoice.model_fields), by_model=arguments.cases is SAMPLES)
+    cases = load_cases(
+        arguments.cases, expected=list(Invoice.model_fields), by_model=arguments.cases is SAMPLES
+    )
     with TramaiEngine(model=arguments.model) as engine:
         billing = engine.create(Billing)
         result = evaluate(billing.extract, cases)

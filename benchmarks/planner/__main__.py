@@ -18,7 +18,9 @@ _SENTENCES = {"what": "The event is a {}.", "when": "It is on {}.", "where": "It
 
 
 def task_for(event):
-    materials = {name: text.format(fact) for (name, text), fact in zip(_SENTENCES.items(), event, strict=True)}
+    materials = {
+        name: text.format(fact) for (name, text), fact in zip(_SENTENCES.items(), event, strict=True)
+    }
     return PlanTask("Write a one-sentence announcement of the event.", materials)
 
 

@@ -206,7 +206,7 @@ for _ in range(5):
 def test_a_newer_store_is_refused_untouched(tmp_path):
     SqlitePlanStore(path := tmp_path / "plans.db").close()
     with closing(sqlite3.connect(path)) as connection, connection:
-        connection.execute("UPDATE tramai_formats SET version = 2")
+        connection.execute("UPDATE tramai_formats SET version = 99")
     before = path.read_bytes()
     with pytest.raises(StoreError, match="newer"):
         SqlitePlanStore(path)

@@ -70,8 +70,8 @@ class SqlitePlanStore(PlanStore, Closing):
             if self._database.stored_version == 1:
                 return []
             query = (
-                "SELECT remarks FROM tramai_plan_runs WHERE template = ? AND plan = ? AND json_valid(remarks) "
-                "ORDER BY rowid DESC LIMIT ?"
+                "SELECT remarks FROM tramai_plan_runs WHERE template = ? AND plan = ? "
+                "AND json_valid(remarks) ORDER BY rowid DESC LIMIT ?"
             )
             return [
                 json.loads(text) for (text,) in connection.execute(query, (template, plan_id(plan), runs))

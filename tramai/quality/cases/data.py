@@ -49,7 +49,14 @@ def as_json(value: Any) -> Any:
     """Data that `json.dumps` takes."""
     if value is None or type(value) in (str, int, bool):
         return value
-    return to_jsonable_python(plain(value), bytes_mode="base64", inf_nan_mode="strings", fallback=repr)
+    return serialized(plain(value))
+
+
+def serialized(value: Any) -> Any:
+    """Several times faster than `as_json`, but only for a value with no attachment, such as an answer."""
+    return to_jsonable_python(
+        value, by_alias=False, round_trip=True, bytes_mode="base64", inf_nan_mode="strings", fallback=repr
+    )
 
 
 def canonical(value: Any) -> str:

@@ -9,7 +9,7 @@ from tramai.core.messages import Message, ModelRequest, ModelResponse
 from tramai.core.plugins import CallContext
 from tramai.core.results import CallReport
 from tramai.engine.hooks.insiders import Insider
-from tramai.quality.cases.data import as_json
+from tramai.quality.cases.data import as_json, serialized
 from tramai.service.inputs.roles import Roles
 
 
@@ -35,7 +35,7 @@ class CallObservation(Insider):
 
     def on_value(self, value: Any) -> None:
         if self._keeps_arguments:
-            self.values["value"] = as_json(value)
+            self.values["value"] = serialized(value)
 
     def on_engine_event(self, name: str, attributes: Mapping[str, Any]) -> None:
         if name == "tramai.route.selected":
