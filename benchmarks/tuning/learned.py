@@ -70,8 +70,9 @@ def promise(data, options):
             given = _in_bulk(tuning, np.array([data.kept.vectors[text(case)] for case in rest]))
             assert given[:_CHECKED] == answers(service, tuning, map(text, rest[:_CHECKED]), data.kept)
             rows.append(shares(given, rest))
-        missed, answered = sum(right < 0.95 for _, right in rows), mean(answered for answered, _ in rows)
-        yield f"{service.__name__}, {count:,}: missed in {missed} of {len(rows)}, coverage {answered:.1%}"
+            if len(rows) % 10 == 0 or len(rows) == options.draws:  # this takes minutes, so tell how it stands
+                missed, answered = sum(right < 0.95 for _, right in rows), mean(each for each, _ in rows)
+                yield f"{service.__name__}, {count}: missed {missed} of {len(rows)}, coverage {answered:.1%}"
 
 
 def _in_bulk(tuning, vectors):

@@ -21,13 +21,14 @@ examples:
   tramai replay r1 > r1.html
   tramai call desk:Desk.classify text="My card is lost"
   tramai eval desk:Desk.classify tickets.csv --expected intent --baseline main.json
+  tramai tune desk:Desk.classify tickets.csv --expected intent --to tuned/classify
 
-Results go to stdout, as JSON but for replay, graph and eval. All else goes to stderr.
+Results go to stdout, as JSON but for replay, graph, eval and tune. All else goes to stderr.
 
 exit codes:
   0 completed, or done   1 failed, or worse than the baseline   2 usage or configuration   3 paused
   4 cancelled   5 busy elsewhere   6 a store or file failed
-  7 eval could not get answers   130 interrupted
+  7 eval or tune could not get answers   130 interrupted
 """
 
 _FLOW = "MODULE:NAME of a Flow, importable from this folder, or a JSON file"
@@ -90,6 +91,19 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
     "--column": {"metavar": "PARAMETER=COLUMN", "action": "append", "help": "where an argument is"},
     "--model...": {"metavar": "MODEL", "dest": "models", "action": "append", "help": "repeat it to compare"},
     "--repeats": {"metavar": "N", "type": int, "default": 1, "help": "calls for each case (default: 1)"},
+    "--to": {"metavar": "FOLDER", "required": True, "help": "where to write the tuning"},
+    "--accuracy": {"metavar": "SHARE", "type": float, "help": "of learned answers (default: 0.95)"},
+    "--confidence": {"metavar": "SHARE", "type": float, "help": "in that accuracy (default: 0.9)"},
+    "--embedding": {"metavar": "MODEL", "help": "the embedding model (default: local)"},
+    "--model-cases": {
+        "metavar": "N",
+        "type": int,
+        "help": "to try examples on; 0 asks no model (default: 300)",
+    },
+    "--unsure": {"choices": ("model", "raise"), "help": "for calls that are not learned (default: model)"},
+    "--share-cases": {"action": "store_true", "help": "show the cases as examples to every namespace"},
+    "--seed": {"metavar": "N", "type": int, "help": "fixes the folds (default: 0)"},
+    "--by-model": {"action": "store_true", "help": "a model made the labels"},
     "--save": {"metavar": "FILE", "help": "write the evaluation as JSON, to be a baseline"},
     "--baseline": {"metavar": "FILE", "help": "exit with 1 if the result is worse than this saved one"},
     "--html": {"metavar": "FILE", "nargs": "?", "const": "-", "help": "write a page to FILE, or to stdout"},
@@ -133,6 +147,11 @@ _COMMANDS = {
     "eval": (
         "Measure a method on labelled cases",
         "method cases --expected --column --model... --repeats --save --baseline --html --engine --namespace",
+    ),
+    "tune": (
+        "Tune a method on labelled cases, and print the summary",
+        "method cases --to --expected --column --by-model --accuracy --confidence --embedding --model-cases "
+        "--unsure --share-cases --seed --html --model --engine --namespace",
     ),
     "log": (
         "List, show, label or total the calls in a call log",

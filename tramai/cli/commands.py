@@ -16,7 +16,12 @@ from tramai.core.errors import ConfigurationError, StoreError, TramaiError
 from tramai.flow import FlowRunner, RunBusyError, RunError
 from tramai.service.options import OptionKeywords, call_options
 
-_ON_METHODS = {"call": quality.call, "eval": quality.run_evaluations, "log": call_log.log}
+_ON_METHODS = {
+    "call": quality.call,
+    "eval": quality.run_evaluations,
+    "tune": quality.run_tuning,
+    "log": call_log.log,
+}
 _EXITS = {RunBusyError: Exit.BUSY, StoreError: Exit.STORE}
 
 

@@ -1,6 +1,7 @@
-"""The subcommands that take a service's method: `call` and `eval`."""
+"""The subcommands that take a service's method: `call`, `eval` and `tune`."""
 
 import json
+import os
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -16,7 +17,7 @@ from tramai.core.errors import ConfigurationError, StoreError, TramaiError
 from tramai.engine import steps
 from tramai.engine.engine import TramaiEngine
 from tramai.engine.service_method import ServiceMethod
-from tramai.quality import Evaluation, evaluate, load_cases
+from tramai.quality import Evaluation, evaluate, load_cases, tune
 from tramai.quality.cases.checking import Parameter
 from tramai.quality.cases.data import as_json
 
@@ -40,11 +41,11 @@ def service_method(arguments: Namespace, stack: ExitStack, model: str | None = N
     return method
 
 
-def given_cases(arguments: Namespace) -> list[Case]:
+def given_cases(arguments: Namespace, *, by_model: bool = False) -> list[Case]:
     """Those in CASES, by `--expected` and `--column`."""
     expected = [name for each in arguments.expected or ["expected"] for name in each.split(",")]
     columns = dict(_pairs(arguments.column or [], "PARAMETER=COLUMN"))
-    return load_cases(arguments.cases, expected[0] if len(expected) == 1 else expected, columns)
+    return load_cases(arguments.cases, expected[0] if len(expected) == 1 else expected, columns, by_model)
 
 
 def write_page(path: str, page: str) -> None:
@@ -132,3 +133,23 @@ def run_evaluations(arguments: Namespace, stack: ExitStack) -> tuple[Exit, str]:
             return code, first.to_html(*others)
         write_page(arguments.html, first.to_html(*others))
     return code, "\n\n".join(parts) + "\n"
+
+
+def run_tuning(arguments: Namespace, stack: ExitStack) -> tuple[Exit, str]:
+    names = ("accuracy", "confidence", "embedding", "model_cases", "unsure", "share_cases", "seed", "model")
+    keywords = {name: value for name in names if (value := getattr(arguments, name)) is not None}
+    folder = Path(arguments.to).absolute()
+    nearest = next(each for each in (folder, *folder.parents) if os.path.exists(each))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):  # found before the trial is paid for
+        raise StoreError(
+            f"Cannot write a tuning to {arguments.to}: {nearest} is no folder that you may write."
+        )
+    cases = given_cases(arguments, by_model=arguments.by_model)
+    tuning = tune(service_method(arguments, stack, arguments.model), cases, **keywords)
+    tuning.save(folder)
+    if arguments.html == "-":
+        say(str(tuning))
+        return Exit.COMPLETED, tuning.to_html()
+    if arguments.html is not None:
+        write_page(arguments.html, tuning.to_html())
+    return Exit.COMPLETED, f"{tuning}\n"

@@ -123,9 +123,12 @@ def _watch(call: Call, tuning: BoundTuning, judgement: "Judgement | None") -> No
 
 async def _learned(call: Call, arguments: dict[str, str], label: Any) -> Learned | None:
     """`None` if a validator rejects it."""
-    text = to_json(label).decode()
+    text, output = to_json(label).decode(), call.binding.output
     try:
-        value = await run_reader(call, len(text), call.binding.output.validate, text)
+        if output.custom is None and not hasattr(output.type, "__metadata__"):
+            value = output.validate(text)  # none of the user's code runs, so no thread is needed
+        else:
+            value = await run_reader(call, len(text), output.validate, text)
         await run_validators(call, value)
     except ValueError:
         return None
