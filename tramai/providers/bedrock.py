@@ -103,8 +103,7 @@ class BedrockProvider(HttpProvider):
             if self._region is None:
                 raise ConfigurationError(_NO_REGION)
 
-    def default_max_tokens(self, request: ModelRequest) -> int | None:
-        """The output limit that is sent for a request with no `max_tokens`, if one is."""
+    def _default_max_tokens(self, request: ModelRequest) -> int | None:
         return output_tokens(request)
 
     @cached_property
