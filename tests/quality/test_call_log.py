@@ -12,6 +12,7 @@ from unittest.mock import Mock
 
 import pytest
 
+from tests.support import tuning
 from tests.support.desk import Desk, Kind, answering, card_cases, desk_on, wrong_below
 from tests.support.programs import ROOT
 from tramai import (
@@ -36,6 +37,7 @@ from tramai_memory import MessageWindowChatMemory
 ECHO = answering(lambda text: "Said " + text[:20])
 WRITER = """
 import itertools, multiprocessing, sys
+from tests.support import tuning
 from tests.support.desk import desk_on, wrong_below
 from tramai.quality import SqliteCallLog
 desk = desk_on(wrong_below(0), observers=[log := SqliteCallLog(sys.argv[1])])
@@ -264,3 +266,13 @@ def test_a_closed_log_counts_what_it_drops(log):
     assert log.dropped == 1
     with pytest.raises(StoreError, match="closed"):
         log.calls()
+
+
+def test_a_learned_answer_is_logged_and_is_a_case_only_once_it_is_labelled(log):
+    world = tuning.World()
+    with world.engine(world.tune(), observers=[log]) as engine:
+        learned = engine.create(tuning.Desk).classify("bill 0").report
+    assert [each.content for each in log.get(learned.call_id).messages] == ["bill 0", '"bill"']
+    assert (learned.route, log.cases("Desk.classify", by_model=True)) == ("learned", [])
+    log.label(learned.call_id, "sale")
+    assert log.cases("Desk.classify") == [Case({"text": "bill 0"}, "sale")]

@@ -33,6 +33,7 @@ async def run(call: Call) -> Any:
         with timeout:
             if observers := runtime.observers + call.options.observers:
                 await call.observers.start(observers, call.context, runtime.hooks, seconds)
+                call.observers.confide("on_arguments", call.binding.operation.roles, call.arguments)
             asked = await consult(call) if call.binding.tunings and call.resumed is None else call
             if isinstance(asked, Learned):
                 value = asked.value
@@ -68,7 +69,7 @@ async def begin(call: Call) -> Turn:
 async def _finish(call: Call, turn: Turn) -> Any:
     """Take the turn from wherever it stands to its answer, and store it."""
     if call.observers.lanes:
-        call.observers.confide("on_opened", call.binding.operation.roles, call.arguments, turn.messages)
+        call.observers.confide("on_opened", turn.messages)
     settings, had_ended = call.binding.settings, turn.answer is not None
     is_alone = call.conversation_id is None and call.events is None and not settings.tools
     if had_ended:

@@ -9,8 +9,11 @@ from tramai.service.inputs.roles import Roles
 
 
 class Insider(Observation):
-    def on_opened(self, roles: Roles, arguments: Mapping[str, Any], messages: Sequence[Message]) -> None:
-        """`arguments` are as the caller gave them, `Private` too. `messages` passed the interceptors."""
+    def on_arguments(self, roles: Roles, arguments: Mapping[str, Any]) -> None:
+        """They are as the caller gave them, `Private` ones too."""
+
+    def on_opened(self, messages: Sequence[Message]) -> None:
+        """The turn's first messages have passed the interceptors. A cache may yet answer them."""
 
     def on_request(self, messages: Sequence[Message]) -> None:
         """A chat request starts. `on_provider_request` may be left out, as its copy takes time to make."""

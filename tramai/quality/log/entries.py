@@ -10,6 +10,7 @@ from pydantic_core import PydanticSerializationError, to_json
 from tramai.core.messages import Attachment, Message, ModelResponse, ToolCall
 from tramai.core.results import CallReport
 from tramai.core.usage import Usage
+from tramai.learned.tuned import ROUTE as LEARNED
 from tramai.quality.cases.data import described
 from tramai.quality.cases.running import TRIAL
 from tramai.quality.log.observation import CallObservation, error_text
@@ -87,9 +88,11 @@ class Entry(NamedTuple):
 def written(call: CallObservation) -> Entry:
     context, report = call.context, call.report
     messages = [_message(each.role, each) for each in call.messages]
-    if call.reply is not None:
+    if report.route == LEARNED:  # any request was only for its embedding
+        messages = [_message(each.role, each) for each in report.messages]
+    elif call.reply is not None:
         messages.append(_message("assistant", call.reply))
-    elif not report.attempts:  # the answer came from the cache or a tuning
+    elif not report.attempts:  # the answer came from the cache, or from a checkpoint
         messages += [_message(each.role, each) for each in report.messages[-1:] if each.role == "assistant"]
     details = {
         "messages": messages,

@@ -27,8 +27,10 @@ class CallObservation(Insider):
         # Copied at once, since the caller may change its objects before they are written.
         self.values: dict[str, Any] = {}
 
-    def on_opened(self, roles: Roles, arguments: Mapping[str, Any], messages: Sequence[Message]) -> None:
+    def on_opened(self, messages: Sequence[Message]) -> None:
         self.messages = tuple(messages)
+
+    def on_arguments(self, roles: Roles, arguments: Mapping[str, Any]) -> None:
         names = (*roles.sent, roles.history) if roles.history else roles.sent
         if self._keeps_arguments and all(name in arguments for name in names):  # a resumed call may lack them
             self.values["arguments"] = {name: as_json(arguments[name]) for name in names}
