@@ -503,3 +503,14 @@ async def test_pauses_at_random_among_faults_repairs_and_fallbacks_change_nothin
         outcomes.add(unbroken[0])
         stops += count
     assert stops > 40 and len(outcomes) > 2
+
+
+async def test_a_yes_is_not_used_up_by_a_call_that_no_longer_lists_the_tool():
+    before, _ = support([tool_call("find", order=1), REFUND])
+    paused = await pause(before.chat("Refund it.", "ada"))
+    after, provider = support("It was refused.")
+    without = with_options(after, tools=[find])
+    with pytest.raises(ConfigurationError, match="'refund', which this call does not list"):
+        await resume(without.chat, paused.state, yes(paused), user="ada")
+    assert not ran and not provider.requests
+    assert (await resume(without.chat, paused.state, {paused.calls[0].id: False})).value == "It was refused."

@@ -399,3 +399,50 @@ def test_a_quoted_field_is_free_outside_a_call():
         quote: Quoted
 
     assert Stored(quote="anything").quote == "anything"
+
+
+class Account(BaseModel):
+    token: Private[str]
+    parent: "Account | None" = None
+
+
+@dataclass
+class Login:
+    token: "Private[str]"
+
+
+class Tree(BaseModel):
+    children: "list[Tree]"
+
+
+@pytest.mark.parametrize("holder", [Account, list[Login] | None, Page[Account]])
+def test_a_private_field_is_refused_as_it_would_be_sent_or_set_by_the_model(holder):
+    def find(account: holder) -> str: ...
+
+    @ai_service
+    class Wrong(Protocol):
+        @operation("Answer.", tools=[find])
+        def ask(self, user: holder, tree: Tree, hidden: Private[holder]) -> str: ...
+
+    text = mistake(Wrong)
+    assert "'user' has a Private" in text and "'account' has a Private" in text
+    assert "'tree'" not in text and "'hidden'" not in text
+
+
+def test_to_openai_names_what_it_takes():
+    with pytest.raises(ConfigurationError, match="a list of Message"):
+        to_openai(Message("user", "Hello."))
+
+
+def test_a_result_that_is_no_json_is_logged_for_the_tools_author(caplog):
+    def find() -> object:
+        return object()
+
+    @ai_service
+    class Shop(Protocol):
+        @operation("Answer.", tools=[find])
+        def ask(self) -> str: ...
+
+    shop, _ = made(Shop, tool_call("find"), "Sorry.")
+    assert shop.ask() == "Sorry."
+    assert "tramai.tool_failed" in caplog.text and "cannot be sent as JSON" in caplog.text

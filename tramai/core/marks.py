@@ -1,7 +1,11 @@
 """Annotations that give a parameter a special part in a call."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, TypeAlias, TypeVar, get_args
+from dataclasses import is_dataclass
+from typing import Annotated, Any, TypeAlias, TypeVar, get_args, get_origin, get_type_hints
+
+from pydantic import BaseModel
+from typing_extensions import is_typeddict
 
 from tramai.core.messages import Message
 
@@ -34,3 +38,24 @@ def has_mark(annotation: Any, mark: str) -> bool:
     members = get_args(annotation)
     candidates = (annotation, *members) if type(None) in members else (annotation,)
     return any(found is mark for each in candidates for found in getattr(each, "__metadata__", ()))
+
+
+def holds_private(annotation: Any, seen: set[type] | None = None) -> bool:
+    """Whether a `Private` is anywhere in a type, also in the fields of a model, dataclass or TypedDict."""
+    seen = set() if seen is None else seen
+    parts, kind = list(get_args(annotation)), get_origin(annotation) or annotation
+    if isinstance(kind, type) and kind not in seen:
+        seen.add(kind)
+        parts += _field_types(kind)
+    return is_private(annotation) or any(holds_private(each, seen) for each in parts)
+
+
+def _field_types(kind: type) -> list[Any]:
+    if issubclass(kind, BaseModel):
+        return [each.rebuild_annotation() for each in kind.model_fields.values()]
+    if not (is_dataclass(kind) or is_typeddict(kind)):
+        return []
+    try:
+        return list(get_type_hints(kind, include_extras=True).values())
+    except (NameError, AttributeError, TypeError, SyntaxError):  # such a type may still be a fine argument
+        return list(kind.__annotations__.values())

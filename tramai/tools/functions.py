@@ -15,7 +15,7 @@ from typing_extensions import TypedDict
 from tramai.concurrency.threads import call_plugin
 from tramai.core.errors import ConfigurationError
 from tramai.core.hints import local_names, type_hints
-from tramai.core.marks import is_history, is_private
+from tramai.core.marks import holds_private, is_history, is_private
 from tramai.core.protocols.memory import is_conversation_id
 from tramai.tools.approval import NeedsApproval, approval_question
 from tramai.tools.arguments import SchemaArguments
@@ -49,6 +49,11 @@ def function_tool(
         contexts = [each.name for each in parameters if _is_context(each.annotation)]
         private = tuple(each.name for each in parameters if is_private(each.annotation))
         shown = [each for each in parameters if each.name not in (*contexts, *private)]
+        if nested := [each.name for each in shown if holds_private(each.annotation)]:
+            raise ConfigurationError(
+                f"{nested[0]!r} has a Private inside its type, where the model would set it. "
+                "Make that a parameter of its own."
+            )
         _check_kind(inner, traits)
         summary, described = read_docstring(inner.__doc__, [each.name for each in shown])
         reader: Reader | SchemaArguments

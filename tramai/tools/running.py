@@ -7,6 +7,7 @@ from enum import Enum
 from typing import Any, Literal
 
 from tramai.concurrency.tasks import BackgroundTasks
+from tramai.core import logs
 from tramai.core.errors import ApprovalRequired, ConfigurationError
 from tramai.core.messages import Attachment
 from tramai.core.model_text import as_json, parts_of_type, well_formed
@@ -69,7 +70,7 @@ async def _once(tool: Tool, arguments: Any, context: ToolContext, abandoned: Bac
                 "Make that call after this one has ended, with the same conversation."
             ) from None
         return failure(error)
-    return _success(value.value if isinstance(value, Result) else value)
+    return _success(tool.name, value.value if isinstance(value, Result) else value)
 
 
 def _is_pause(error: Exception) -> bool:
@@ -79,7 +80,7 @@ def _is_pause(error: Exception) -> bool:
     )
 
 
-def _success(value: Any) -> Outcome:
+def _success(name: str, value: Any) -> Outcome:
     parts = value if isinstance(value, list | tuple) else [value]
     attachments = tuple(parts_of_type(value, Attachment))
     if any(isinstance(each, Attachment) for each in parts):
@@ -90,9 +91,15 @@ def _success(value: Any) -> Outcome:
             value = value.value  # `str` would give its Python name
         text = well_formed(str(value)) if isinstance(value, str) else as_json(value)
     except ValueError:
-        return Outcome(
-            "error", f"The tool ran, but its result, a {type(value).__name__}, cannot be sent as JSON."
+        kind = type(value).__name__
+        logs.log(
+            logs.ERROR,
+            "tramai.tool_failed",
+            tool=name,
+            exception=f"Its result, a {kind}, cannot be sent as JSON. Return text, lists, dictionaries, "
+            "dataclasses or pydantic models.",
         )
+        return Outcome("error", f"The tool ran, but its result, a {kind}, cannot be sent as JSON.")
     if len(text) > MAX_RESULT:
         return Outcome(
             "too_large",

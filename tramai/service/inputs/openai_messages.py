@@ -23,10 +23,14 @@ _ROLES: Mapping[str, Role] = {
 def from_openai(messages: Iterable[Any], /) -> list[Message]:
     """Convert Chat Completions messages, as for a `History`.
 
+    Example:
         history = from_openai([{"role": "user", "content": "Hello"}])
 
     Args:
         messages: Dictionaries, or the official SDK's message objects. Images, files and tool calls are kept.
+
+    Returns:
+        One `Message` for each, in order. A `History` takes no system message, so leave those out.
 
     Raises:
         ConfigurationError: A message has another shape, or a part such as audio. It names the position.
@@ -48,9 +52,20 @@ def to_openai(messages: Iterable[Message], /) -> list[dict[str, Any]]:
     That format has no mark for a tool's error. Nor can a tool's result hold an attachment,
     so those follow the results in a user message.
 
+    Example:
+        saved += to_openai(answer.report.messages)
+
+    Args:
+        messages: The messages, in order.
+
+    Returns:
+        Dictionaries that `json.dumps` takes, and that `from_openai` reads back.
+
     Raises:
         ConfigurationError: An item is no `Message`, or has a `Document` that is only a URL.
     """
+    if not isinstance(messages, Iterable):
+        raise ConfigurationError(f"to_openai takes a list of Message, not a {type(messages).__name__}.")
     given = list(messages)
     for position, each in enumerate(given):
         if not isinstance(each, Message):

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, get_args, get_origin
 
 from typing_extensions import TypeForm
 
-from tramai.core.marks import is_history, is_private
+from tramai.core.marks import holds_private, is_history, is_private
 from tramai.core.protocols.memory import is_conversation_id
 
 
@@ -53,9 +53,9 @@ def read_roles(
     sent = [each for each in parameters if each.name not in special]
     problems += [
         f"{each.name!r} has a Private or a History inside its type, where it has no effect. "
-        "Mark the whole parameter, as in Private[list[str]]."
+        "Mark the whole parameter, as in Private[list[str]], or make that field a parameter of its own."
         for each in sent
-        if _holds_a_mark(each.annotation)
+        if holds_private(each.annotation) or _holds_history(each.annotation)
     ]
     return Roles(
         tuple(each.name for each in sent),
@@ -77,5 +77,5 @@ def type_choosers(hints: Mapping[str, Any]) -> dict[Any, str]:
     }
 
 
-def _holds_a_mark(annotation: Any) -> bool:
-    return is_private(annotation) or is_history(annotation) or any(map(_holds_a_mark, get_args(annotation)))
+def _holds_history(annotation: Any) -> bool:
+    return is_history(annotation) or any(map(_holds_history, get_args(annotation)))

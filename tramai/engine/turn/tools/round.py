@@ -9,6 +9,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from tramai.core.call_events import ToolStarted
+from tramai.core.errors import ConfigurationError
 from tramai.core.messages import Message, ToolCall
 from tramai.engine.call import Call
 from tramai.engine.scope import Scope, inside
@@ -75,6 +76,11 @@ class Round:
     async def _prepare(self, request: ToolCall) -> Invocation:
         call, tool = self._call, self._tools.get(request.name)
         if tool is None:
+            if call.resumed is not None and self._round.approvals.get(request.id):
+                raise ConfigurationError(
+                    f"The paused round calls the tool {request.name!r}, which this call does not list. "
+                    "Nothing has run. Resume it with the tools that it had, including the option `tools`."
+                )
             text = (
                 f"There is no tool {request.name[:100]!r}. The tools are: {', '.join(self._tools) or 'none'}."
             )
