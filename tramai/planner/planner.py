@@ -2,30 +2,29 @@
 
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 from tramai.concurrency.bounded_threads import call_store
-from tramai.concurrency.threads import call_plugin, resolved
+from tramai.concurrency.threads import resolved
 from tramai.core.checks import broken, mistakes, suggest
 from tramai.core.errors import ConfigurationError
 from tramai.core.protocols.memory import scoped
-from tramai.core.usage import NO_USAGE, total_cost
+from tramai.core.usage import total_cost
 from tramai.flow import lifecycle
-from tramai.flow.results import Completed, Failed, RunBusyError, RunError, RunResult
-from tramai.flow.values import Codec
+from tramai.flow.results import Completed, Failed, RunError, RunResult
 from tramai.planner.endings import is_the_plans_fault, plan_error, with_typed_value
+from tramai.planner.execution import Execution, Runner, result_schema
 from tramai.planner.feedback import MOST_RUNS, FailedChecks, remarks
-from tramai.planner.flows import plan_flow, planning_flow
+from tramai.planner.flows import planning_flow
 from tramai.planner.plan import Plan, plan_problems
 from tramai.planner.services import LANGUAGES
-from tramai.planner.stages import Brief, Job, Tools
+from tramai.planner.stages import Brief, Tools
 from tramai.planner.store import Assignment, InMemoryPlanStore, PlanStore
 from tramai.planner.strategy import PlanRecord, Strategy, ThresholdStrategy, check_score
 from tramai.planner.task import Origin, PlanOutcome, PlanTask, PlanTrial, T, template_of
 from tramai.service.arguments import as_text
 from tramai.service.options import CURRENT
 from tramai.service.settings import is_models
-from tramai.tools.functions import function_tool
 
 ROLES = ("plan", "execute", "validate", "score")
 MOST_NODES, MOST_RETRIES = 50, 10
@@ -33,12 +32,6 @@ MOST_NODES, MOST_RETRIES = 50, 10
 _THRESHOLDS = ThresholdStrategy()
 _ADVISED = ("new", "refined", "reused")
 _PINNED: Origin = "pinned"
-
-
-class _Runner(Protocol):
-    async def run(self, flow: Any, input: Any, *, run_id: str, on_event: Any = None) -> RunResult[Any]: ...
-
-    async def resume(self, flow: Any, run_id: str, *, on_event: Any = None) -> RunResult[Any]: ...
 
 
 class Planner:
@@ -49,7 +42,7 @@ class Planner:
 
     def __init__(
         self,
-        runner: _Runner,
+        runner: Runner,
         *,
         store: PlanStore | None = None,
         strategy: Strategy = _THRESHOLDS,
@@ -80,14 +73,9 @@ class Planner:
         if problems := broken(rules):
             raise mistakes("The Planner", problems)
         self._runner, self._store, self._strategy = runner, store or InMemoryPlanStore(), strategy
-        self._scorer, self._max_nodes, self._retries = score, max_nodes, retries
+        self._max_nodes = max_nodes
         self._shared: dict[str, Any] = {"language": language, "models": dict(models or {})}
-        self._tools = tuple(tools)
-        made = [each if isinstance(each, str) else function_tool(each) for each in tools]
-        self._tool_names = [each if isinstance(each, str) else each.name for each in made]
-        self._tool_lines = [
-            each if isinstance(each, str) else f"{each.name}: {each.description}" for each in made
-        ]
+        self._execution = Execution(runner, score, retries, tuple(tools), self._shared)
 
     async def run(
         self, task: PlanTask[T], *, run_id: str | None = None, plan: Plan | None = None
@@ -117,7 +105,7 @@ class Planner:
             raise RunError(f"The run {run_id!r} began with another task or plan. Use a new run_id.")
 
         checks = FailedChecks(assigned.plan)
-        result = with_typed_value(await self._execute(task, assigned.plan, run_id, again, checks), task)
+        result = with_typed_value(await self._execution.run(task, assigned.plan, run_id, again, checks), task)
         if not isinstance(result, Completed):
             if isinstance(result, Failed) and is_the_plans_fault(result):
                 await self._keep_remarks(task, assigned, run, checks, {})
@@ -127,7 +115,7 @@ class Planner:
         value, score = result.output["value"], result.output["score"]
         if assigned.score is None:
             try:
-                score = await self._score(task, result)
+                score = await self._execution.score(task, result)
             except Exception as error:
                 error.add_note(f"The result is not scored yet. Run the task again with run_id={run_id!r}.")
                 raise
@@ -161,7 +149,7 @@ class Planner:
                 "compare takes a list of one or more tasks with the same requirements and names of materials."
             )
         plans = [None, *(record.plan for record in await self.plans(tasks[0]))]
-        trials = [await self._trial(plan, tasks) for plan in plans]
+        trials = [await self._execution.trial(plan, tasks) for plan in plans]
         return sorted(trials, key=lambda each: (-each.mean_score, each.cost or 0, each.usage.total_tokens))
 
     async def plans(self, task: PlanTask[Any]) -> list[PlanRecord]:
@@ -179,28 +167,6 @@ class Planner:
         run = _scoped(lifecycle.checked_id("run_id", run_id))
         if await call_store(self._store._score, run, check_score("score", score), True) is None:
             raise RunError(f"The plan store has no run {run_id!r}. Check the id and the namespace.")
-
-    async def _trial(self, plan: Plan | None, tasks: Sequence[PlanTask[Any]]) -> PlanTrial:
-        scores, results = [], list[RunResult[Any]]()
-        for task in tasks:
-            run_id = lifecycle.new_run_id(None)
-            results.append(await self._execute(task, plan or Plan(nodes=()), run_id, False, None))
-            result = with_typed_value(results[-1], task)
-            if isinstance(result, Completed):
-                scores.append(await self._score(task, result))
-            elif not (isinstance(result, Failed) and is_the_plans_fault(result)):
-                raise plan_error("The comparison", run_id, result)
-        return PlanTrial(
-            plan=plan,
-            mean_score=round(sum(scores) / len(tasks), 9),
-            usage=sum((each.usage for each in results), NO_USAGE),
-            cost=total_cost(each.cost for each in results),
-        )
-
-    async def _score(self, task: PlanTask[Any], result: Completed[Any]) -> float:
-        if self._scorer is None:
-            return float(result.output["score"] or 0.0)
-        return check_score("A score", await call_plugin(self._scorer, task, result.output["value"]))
 
     async def _keep_remarks(
         self,
@@ -236,8 +202,8 @@ class Planner:
             max_nodes=self._max_nodes,
             start=start,
             remarks=list({str(each): each for run in said for each in run}.values()),
-            output_schema=_schema(task),
-            tools=self._tool_lines,
+            output_schema=result_schema(task),
+            tools=self._execution.tool_lines,
             **self._shared,
         )
         # A run of its own each time: the advice, and so the input, may differ after an interruption.
@@ -247,35 +213,6 @@ class Planner:
             raise plan_error("Planning", run_id, result)
         results.append(result)
         return origin, Plan.model_validate(result.output)
-
-    async def _execute(
-        self, task: PlanTask[Any], plan: Plan, run_id: str, again: bool, checks: FailedChecks | None
-    ) -> RunResult[Any]:
-        output = None if task.output is str else task.output
-        job = Job(
-            requirements=task.requirements,
-            materials={name: as_text(task.materials[name]) for name in sorted(task.materials)},
-            plan=plan,
-            output_schema=_schema(task),
-            tools=self._tool_names,
-            **self._shared,
-        )
-        flow = plan_flow(plan, output, self._retries, scored=self._scorer is None, tools=self._tools)
-        # Without defaults, so that a run which an earlier release began is given the input that it had.
-        given = job.model_dump(mode="json", exclude_defaults=True)
-        result = await self._runner.run(flow, given, run_id=run_id, on_event=checks)
-        if again and isinstance(result, Failed) and not is_the_plans_fault(result):
-            try:
-                return await self._runner.resume(flow, run_id, on_event=checks)
-            except RunError as error:  # with no journal, that was the second try already
-                if isinstance(error, RunBusyError):
-                    raise
-        return result
-
-
-def _schema(task: PlanTask[Any]) -> dict[str, Any] | None:
-    schema = task.schema if task.output in (None, str) else Codec(task.output).schema
-    return None if schema is None else dict(schema)
 
 
 def _check_runnable(subject: str, plan: object, task: PlanTask[Any]) -> None:
