@@ -1,7 +1,7 @@
 """From a request to what is sent: the choice of a format, and the body with the user's `extra_body`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tramai.core.attachments import Image
@@ -60,8 +60,20 @@ def with_extra_body(body: Json, request: ModelRequest) -> Json:
 def _joined(ours: Any, theirs: Any) -> Any:
     if not isinstance(ours, list) or not isinstance(theirs, list | tuple):
         return theirs
+    if our_functions := _declarations(ours):  # Gemini's, which all stand in one entry
+        others = [tool for tool in theirs if not _declarations([tool])]
+        return [{"functionDeclarations": _joined(our_functions, _declarations(theirs))}, *others]
     names = {_tool_name(tool) for tool in theirs} - {None}
     return [*(tool for tool in ours if _tool_name(tool) not in names), *theirs]
+
+
+def _declarations(tools: Iterable[Any]) -> list[Any]:
+    return [
+        declaration
+        for tool in tools
+        if isinstance(tool, Mapping)
+        for declaration in tool.get("functionDeclarations") or tool.get("function_declarations") or ()
+    ]
 
 
 def _tool_name(tool: Any) -> str | None:
