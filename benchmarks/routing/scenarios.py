@@ -79,7 +79,7 @@ async def dead_member(client, server):
         return {"failed": (await calls)[1]}
 
 
-async def cpu(client, server, rounds=21, calls=60):
+async def cpu(client, server, rounds=61, calls=15):
     """The two take turns, so that a slow spell of the machine hits both."""
     async with client(await server.deploy(1)) as plain, client(await server.deploy(3)) as pooled:
         times = {plain: [], pooled: []}
@@ -92,17 +92,17 @@ async def cpu(client, server, rounds=21, calls=60):
     return {"cpu": statistics.median(ratios), "microseconds": statistics.median(times[pooled]) * 1e6}
 
 
-async def hedging(client, server, calls=2000):
+async def hedging(client, server, calls=2000, median=2 * LATENCY):
     async def run(calls, hedge_after, **behaviour):
         (url,) = await server.deploy(1, **behaviour)
         async with client([url], hedge_after) as ask:
-            durations, failed = await load(ask, CALLERS // 2, calls=calls)
+            durations, failed = await load(ask, CALLERS, calls=calls)
         return durations + [math.inf] * failed, len((await server.set(url))["arrivals"]) - calls
 
     def p99(durations):
         return sorted(durations)[int(len(durations) * 0.99)]
 
-    before, _ = await run(calls, None, latency=LATENCY, tail=0.03)
-    after, extra = await run(calls, 3 * LATENCY, latency=LATENCY, tail=0.03)
-    _, in_outage = await run(100, 3 * LATENCY, latency=6 * LATENCY)
+    before, _ = await run(calls, None, latency=median, tail=0.03)
+    after, extra = await run(calls, 3 * median, latency=median, tail=0.03)
+    _, in_outage = await run(100, 3 * median, latency=6 * median)
     return {"p99": p99(after) / p99(before), "extra": extra / calls, "outage": in_outage}

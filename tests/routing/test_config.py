@@ -207,10 +207,11 @@ def test_one_error_names_the_place_of_every_mistake_and_quotes_no_key(load):
         ("[defaults]".encode("utf-16"), "Save it as UTF-8"),
         ("a = " + "[" * 5000, "nested too deeply"),
         ("#" * 2_000_000, "limit of 1 MiB"),
+        ("[retry]\ninitial_delay =\u00a01", "line 2.*no-break space"),
         ("providers = 1", "providers: It must be a table"),
         ('[providers]\nopenai = "x"', "providers.openai: It must be a table"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_file_that_cannot_be_read_says_why(load, content, problem):
     with pytest.raises(ConfigurationError, match=problem) as caught:

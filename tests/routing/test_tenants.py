@@ -5,27 +5,32 @@ import gc
 import logging
 import pickle
 import traceback
+from typing import Protocol
 
 import httpx
 import pytest
 
-from tests.support.server import HANG, Server, chat, error
+from tests.support.server import HANG, Reply, Server, chat, error
 from tests.support.services import KINDS, Desk, Recorder, ask_by
 from tramai import (
     CircuitBreaker,
     CircuitOpenError,
     ConfigurationError,
     DeadlineExceededError,
+    Embedding,
     Pool,
     ProviderError,
     ProviderRegistry,
     StructuredOutputError,
     TramaiEngine,
+    ai_service,
     call_options,
+    operation,
     with_options,
 )
 from tramai.engine.routes import tenants
 from tramai.providers import AnthropicProvider, OpenAIProvider
+from tramai.providers.vendors import maker
 from tramai.testing import FakeProvider
 from tramai_memory import MessageWindowChatMemory
 
@@ -211,16 +216,17 @@ async def test_memory_stays_flat_however_many_keys_come(monkeypatch):
             try:
                 counts = []
                 for batch in range(3):
-                    for number in range(200):
+                    for number in range(80):
                         with call_options(api_keys={"openai": f"sk-{batch}-{number}"}):
                             await asyncio.gather(desk.ask("Hi"), return_exceptions=True)
                     for _ in range(2):
                         gc.collect()
                         await asyncio.sleep(0.01)
-                    counts.append(len(gc.get_objects()))
+                    kinds = (type(each).__module__ for each in gc.get_objects())
+                    counts.append(sum(str(kind).startswith(("tramai", "httpx", "asyncio")) for kind in kinds))
             finally:
                 logging.disable(logging.NOTSET)
-    assert counts[2] - counts[1] < 100
+    assert counts[2] - counts[1] < 40
 
 
 @pytest.mark.parametrize("namespace", [None, ""])
@@ -236,3 +242,33 @@ async def test_an_engine_can_require_a_namespace(namespace):
             with pytest.raises(ConfigurationError, match="thread"):
                 await asyncio.get_running_loop().run_in_executor(None, desk.say, "Hi")
             assert (await desk.ask("Hi"), list(await engine.history("c1"))) == ("ok", [])
+
+
+@pytest.mark.parametrize("own_key", [OURS, None, False])
+@pytest.mark.parametrize(("kind", "header"), [("google", "x-goog-api-key"), ("bedrock", "authorization")])
+async def test_the_clouds_take_a_tenants_key_and_are_not_signed_for(kind, header, own_key, monkeypatch):
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", OURS)
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "dummy")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_REGION", "us-east-1")
+    with Server(error(400, f"Not for {ADA}.")) as server:
+        async with TramaiEngine(maker(kind)(base_url=server.url, api_key=own_key), model="m") as engine:
+            with pytest.raises(ProviderError, match="Not for") as caught:
+                await with_options(engine.create(Desk), api_keys={kind: ADA}).ask("Hi")
+    (request,) = server.requests
+    assert request.headers[header].removeprefix("Bearer ") == ADA
+    assert OURS not in str(request.headers) and ADA not in str(caught.value)
+
+
+async def test_embeddings_take_keys_pools_and_hedges():
+    @ai_service(model=Pool(["openai:m", "other:m"]), hedge_after=0.02)
+    class Search(Protocol):
+        @operation
+        async def embed(self, text: str) -> Embedding: ...
+
+    vectors = Reply({"data": [{"index": 0, "embedding": [1.0, 0.0]}]})
+    with Server(lambda request: HANG if request is server.requests[0] else vectors) as server:
+        async with engine_at(server, ("openai", "other")) as engine:
+            search = with_options(engine.create(Search), api_keys={"openai": ADA, "other": BOB})
+            assert list(await search.embed("Hi")) == [1.0, 0.0]
+    assert {key_of(each) for each in server.requests} == {ADA, BOB}

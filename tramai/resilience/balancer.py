@@ -38,10 +38,10 @@ class Balancer:
         total, credits = sum(weights), self._credits
         chosen, most = members[0], -math.inf
         with STATE_LOCK:
-            for member, weight in zip(members, weights, strict=True):
+            for position, member in enumerate(members):
                 # A random start, or processes that make one call each would all ask the same member.
                 credit = credits[member.name] if member.name in credits else random()
-                credit = credits[member.name] = credit + weight / total
+                credit = credits[member.name] = credit + weights[position] / total
                 if credit > most:
                     chosen, most = member, credit
             credits[chosen.name] = most - 1

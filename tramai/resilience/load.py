@@ -55,11 +55,11 @@ class Latency:
 class Headroom:
     """What the server's latest headers left of its rate limits, less the requests that were sent since."""
 
-    __slots__ = ("_last_allowed", "_resets_at", "_sent", "_told_by", "refused_at", "was_refused")
+    __slots__ = ("_last_allowed", "_sent", "_told_by", "refused_at", "resets_at", "was_refused")
 
     def __init__(self) -> None:
         self._sent = self._told_by = 0  # requests are numbered as they are sent
-        self._last_allowed = self._resets_at = 0.0
+        self._last_allowed = self.resets_at = 0.0
         self.refused_at = -math.inf  # when the latest 429 came
         self.was_refused = False  # the latest request to end got a 429
 
@@ -70,7 +70,7 @@ class Headroom:
 
     def spent_for(self, now: float) -> float:
         """The seconds for which another request would probably be refused."""
-        return self._resets_at - now if now < self._resets_at and self._sent >= self._last_allowed else 0.0
+        return self.resets_at - now if now < self.resets_at and self._sent >= self._last_allowed else 0.0
 
     def learn(self, request: int, limits: Sequence[LimitLeft], tokens_each: int, now: float) -> None:
         """Take in the headers that came at `now` with the reply to the request of this number."""
@@ -84,4 +84,4 @@ class Headroom:
         with STATE_LOCK:
             if request >= self._told_by:  # replies can overtake one another
                 self._told_by, self._last_allowed = request, request + left
-                self._resets_at = now + min(resets_in, _LONGEST_RESET)
+                self.resets_at = now + min(resets_in, _LONGEST_RESET)

@@ -39,6 +39,7 @@ def read_config(path: str | os.PathLike[str]) -> tuple[ProviderRegistry, dict[st
 
 
 def _parse(path: str | os.PathLike[str], subject: str) -> dict[str, Any]:
+    text = ""
     try:
         with open(path, encoding="utf-8-sig") as file:
             text = file.read(_LARGEST + 1)
@@ -53,6 +54,8 @@ def _parse(path: str | os.PathLike[str], subject: str) -> dict[str, Any]:
         problem = "is nested too deeply to be read."
     except ValueError as error:
         problem = f"is not valid TOML: {error}."
+        if re.search(r"[\u00a0\u2018\u2019\u201c\u201d]", text):
+            problem += " It has a no-break space or a curly quote, as pasted text does. Type those again."
     raise ConfigurationError(f"{subject} {problem}")  # with no context, which would hold the file's text
 
 

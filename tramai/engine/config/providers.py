@@ -40,7 +40,7 @@ def read_provider(name: str, table: Mapping[str, Any], note: Callable[[str, str]
         unknown = (
             "It is no known kind." if "kind" in table else "It is missing, and the table's name is no kind."
         )
-        note("kind", f"{unknown} {suggest(str(kind), PREFIXES)}")
+        note("kind", f"{unknown} {suggest(str(kind).lower(), PREFIXES)}")
         kind = None
     known = {"kind", *inspect.signature(maker(kind or "openai")).parameters} - {"client"}
     if "api_key" in known:

@@ -58,9 +58,9 @@ class _Handover(Generic[Reply]):
             self._attempts[route] += 1
         if outcome.was_sent and error.retryable and self._attempts[route] <= limits.retries:
             wait = delay(limits.retry, self._attempts[route] - 1, error.retry_after, limits.random())
-            self._members.retry_at[route] = limits.clock() + wait
+            self._members.retry_at = {**self._members.retry_at, route: limits.clock() + wait}
         else:
-            self._members.left.remove(route)
+            self._members.give_up(route)
         return True
 
     def _wait(self, *_: Any) -> float:
@@ -80,7 +80,7 @@ class _Handover(Generic[Reply]):
                     raise member.too_late(wait, now)
             elif now + wait < self._limits.deadline.at:
                 return wait
-            members.left.remove(route)
+            members.give_up(route)
         return 0.0
 
     async def _announce(self, _: Any, __: int, wait: float) -> None:

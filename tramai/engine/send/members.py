@@ -1,7 +1,7 @@
 """The members of a pool as one request sees them: which to ask next, and what each has answered."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tramai.core.errors import ProviderError
 from tramai.core.protocols.headroom import HEADROOM_LISTENER, LimitLeft
@@ -20,22 +20,24 @@ _TOO_MANY_REQUESTS = 429
 class Members:
     """The pool that starts at `position` of `routes`. `left` are the members that may still be asked."""
 
-    __slots__ = ("_position", "_routes", "all", "counted", "left", "limits", "retry_at", "tokens", "yielded")
+    # These are replaced, never changed, so a request that meets no trouble need not make them.
+    retry_at: Mapping[Route, float] = {}  # when the backoff ends, for those that have failed
+    counted: tuple[Route, ...] = ()  # whose breakers have counted this request
+    yielded: tuple[Route, ...] = ()  # those that have stepped aside since the last attempt
+    tokens = 0  # the request's size, once a rate limit has needed it
 
     def __init__(self, routes: Sequence[Route], position: int, limits: Limits) -> None:
-        self._routes, self._position, self.limits = routes, position, limits
-        pool, end = routes[position].pool, position + 1
-        while end < len(routes) and routes[end].pool is pool:
-            end += 1
-        self.all = routes[position:end]
-        self.left = list(self.all)
-        self.retry_at: dict[Route, float] = {}  # when the backoff ends, for those that have failed
-        self.counted: set[Route] = set()  # whose breakers have counted this request
-        self.yielded: set[Route] = set()  # those that have stepped aside since the last attempt
-        self.tokens = 0  # the request's size, once a rate limit has needed it
+        pool, last = routes[position].pool, len(routes) - 1
+        while routes[last].pool is not pool:
+            last -= 1
+        self._routes, self._last, self.limits = routes, last, limits
+        self.all = self.left = routes[position : last + 1]
 
     def candidate(self, route: Route) -> "Member":
-        return Member(self._routes, self._position + len(self.all) - 1, route, self)
+        return Member(self._routes, self._last, route, self)
+
+    def give_up(self, route: Route) -> None:
+        self.left = [each for each in self.left if each is not route]
 
     def choose(self, among: Sequence[Route], now: float) -> Route:
         """One of those that can be asked soonest."""
@@ -57,14 +59,15 @@ class Members:
 
     def wait(self, route: Route, now: float) -> float:
         """About how many seconds it will be until `route` can take the request."""
-        wait, host = route.headroom.spent_for(now), route.host
+        headroom, host = route.headroom, route.host
+        wait = headroom.spent_for(now) if now < headroom.resets_at else 0.0
         if route.may_be_unwell:
             if route.circuit.is_open(now):
                 if self.candidate(route).is_barred(now):
                     return math.inf
                 wait = max(wait, 2 * _BRIEFLY)
             wait = max(wait, route.hold.until - now)
-        if route in self.retry_at:
+        if self.retry_at and route in self.retry_at:
             wait = max(wait, self.retry_at[route] - now, 2 * _BRIEFLY)
         if host.rate_limiter is not None:
             wait = max(wait, host.rate_limiter.expected_wait(self.tokens, is_next=False))
@@ -106,7 +109,7 @@ class Member(Candidate):
             return
         if any(each is not self.route and members.wait(each, now) < wait - _BRIEFLY for each in members.left):
             self.stepped_aside = True
-            members.yielded.add(self.route)
+            members.yielded += (self.route,)
             raise Skipped(ProviderError("Another member is ready sooner.", route=self.route.name))
 
     def best_other(self, now: float) -> Candidate | None:
@@ -118,7 +121,7 @@ class Member(Candidate):
         return self._members.candidate(self.route)
 
     def began(self, attempt: Attempt) -> None:
-        self._members.yielded.clear()
+        self._members.yielded = ()
         self.route.latency.began(attempt.sent_at)
         self._number = self.route.headroom.count_request()
         self._listening = HEADROOM_LISTENER.set(self._hear)
@@ -150,5 +153,5 @@ class Member(Candidate):
             headroom.refused_at = now
         if not is_outage or route in self._members.counted:
             return False
-        self._members.counted.add(route)
+        self._members.counted += (route,)
         return True
