@@ -273,3 +273,31 @@ def test_a_live_run_is_busy_and_can_be_cancelled_from_outside(tramai):
         assert tramai("cancel r --reason withdrawn").code == 0
         output, _ = process.communicate()
     assert (process.returncode, json.loads(output)["reason"]) == (4, "withdrawn")
+
+
+def test_a_settings_file_gives_the_engine_and_the_advice_keeps_it(tramai):
+    pytest.importorskip("yaml")
+    Path("flow.yaml").write_text(
+        "name: y\nstages: {ask: {pause: true}, say: {prompt: Hello.}}\n"
+        "routes: [{from: START, to: ask}, {from: ask, to: say}]"
+    )
+    Path("desks.py").write_text("from tests.support.services import Desk")
+    with Server("Hi.") as server:
+        Path("t.toml").write_text(
+            f'[providers.vllm]\nbase_url = "{server.url}"\n[defaults]\nmodel = "vllm:a"'
+        )
+        paused = tramai("run flow.yaml 1 --config t.toml")
+        assert tramai(advice(paused.errors).replace("VALUE", "2")).data["output"] == "Hi."
+        assert tramai("run prompt.json 1 --config t.toml --model vllm:b").code == 0
+        assert tramai("call desks:Desk.say text=Hi --config t.toml").code == 0
+    assert [each.json["model"] for each in server.requests] == ["a", "b", "a"]
+    for options, said in [
+        ("--config none.toml", "cannot be read"),
+        ("--config t.toml --engine a:b", "not both"),
+    ]:
+        refused = tramai(f"run prompt.json 1 {options}")
+        assert (refused.code, said in refused.errors) == (2, True)
+
+
+def test_schema_prints_the_schema_of_definitions(tramai):
+    assert tramai("schema").data["required"] == ["name", "stages", "routes"]

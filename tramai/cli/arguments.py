@@ -31,7 +31,7 @@ exit codes:
   7 eval or tune could not get answers   130 interrupted
 """
 
-_FLOW = "MODULE:NAME of a Flow, importable from this folder, or a JSON file"
+_FLOW = "MODULE:NAME of a Flow, importable from this folder, or a JSON or YAML file"
 _ARGUMENTS: dict[str, dict[str, Any]] = {
     "flow": {"metavar": "FLOW", "help": _FLOW},
     "flows": {"metavar": "FLOW", "nargs": "+", "help": _FLOW},
@@ -67,6 +67,7 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
     "--stages": {"metavar": "MODULE:NAME", "help": "a dictionary of the functions that a JSON flow names"},
     "--model": {"help": "such as openai:MODEL or ollama:MODEL (default: the local model)"},
     "--engine": {"metavar": "MODULE:NAME", "help": "your own TramaiEngine, in place of --model"},
+    "--config": {"metavar": "FILE", "help": "the engine's settings in TOML, in place of --engine"},
     "--sessions": {
         "metavar": "STORE",
         "help": "a SQLite file, or a PostgreSQL or Redis URL (default: with the runs)",
@@ -122,7 +123,7 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
 }
 
 _PLACE = "--runs --namespace"
-_SETUP = f"--stages --model --engine --sessions {_PLACE}"
+_SETUP = f"--stages --model --engine --config --sessions {_PLACE}"
 _COMMANDS = {
     "run": ("Run a flow on an input", f"flow value --file --text --run-id --session-id --recording {_SETUP}"),
     "answer": (
@@ -143,15 +144,17 @@ _COMMANDS = {
     "delete": ("Delete a run, with all that it recorded", f"run_id {_PLACE}"),
     "replay": ("Print a run's replay, as one HTML page", f"run_id {_PLACE}"),
     "graph": ("Check a flow, and print its graph as Mermaid", "flow --stages"),
-    "call": ("Call a service's method once", "method pairs --preview --model --engine --namespace"),
+    "schema": ("Print the JSON Schema of flow definitions, for editors", ""),
+    "call": ("Call a service's method once", "method pairs --preview --model --engine --config --namespace"),
     "eval": (
         "Measure a method on labelled cases",
-        "method cases --expected --column --model... --repeats --save --baseline --html --engine --namespace",
+        "method cases --expected --column --model... --repeats --save --baseline --html "
+        "--engine --config --namespace",
     ),
     "tune": (
         "Tune a method on labelled cases, and print the summary",
         "method cases --to --expected --column --by-model --accuracy --confidence --embedding --model-cases "
-        "--unsure --share-cases --seed --html --model --engine --namespace",
+        "--unsure --share-cases --seed --html --model --engine --config --namespace",
     ),
     "log": (
         "List, show, label or total the calls in a call log",

@@ -14,6 +14,7 @@ from tramai.cli.stores import has_runs, open_runs
 from tramai.cli.working import work
 from tramai.core.errors import ConfigurationError, StoreError, TramaiError
 from tramai.flow import FlowRunner, RunBusyError, RunError
+from tramai.flow.spec.editor_schema import definition_schema
 from tramai.service.options import OptionKeywords, call_options
 
 _ON_METHODS = {
@@ -30,6 +31,8 @@ def execute(arguments: Namespace, write: Callable[[str], object] = print) -> tup
     try:
         if arguments.command in _ON_METHODS:
             return _on_method(arguments)
+        if arguments.command == "schema":
+            return Exit.COMPLETED, as_text(definition_schema())
         named = load(arguments)
         if arguments.command == "graph" and named.flow:
             return Exit.COMPLETED, named.flow.to_mermaid().rstrip() + "\n"

@@ -15,6 +15,7 @@ from tramai.core.checks import suggest
 from tramai.core.errors import ConfigurationError, TramaiError
 from tramai.engine.engine import TramaiEngine
 from tramai.flow import Flow
+from tramai.flow.spec.files import YAML_SUFFIXES
 from tramai.flow.values import Codec
 
 
@@ -36,23 +37,34 @@ def load(arguments: Namespace) -> Named:
     functions = {} if stages is None else imported(stages, Mapping)
     references = getattr(arguments, "flows", [] if flow is None else [flow])
     if stages is not None and references and not any(map(is_file, references)):
-        raise ConfigurationError("--stages is for flows in JSON. Leave it out.")
+        raise ConfigurationError("--stages is for flows in JSON or YAML. Leave it out.")
     flows = [_flow(each, functions) for each in references]
     options = getattr(arguments, "options", None)
     options = None if options is None else imported(options, cast(type, Callable))
-    engine = None if engine is None else imported(engine, TramaiEngine)
+    engine = given_engine(arguments, arguments.model) if "config" in arguments else None
     text = _given_text(arguments) if "value" in arguments else None
     return Named(None if flow is None else flows[0], functions, engine, text, flows, options)
 
 
+def given_engine(arguments: Namespace, model: str | None) -> TramaiEngine | None:
+    """That of `--engine`, or that of `--config` with `model` in place of the file's default."""
+    if arguments.config is None:
+        return None if arguments.engine is None else imported(arguments.engine, TramaiEngine)
+    if arguments.engine is not None:
+        raise ConfigurationError("Give --config or --engine, not both: each is a whole engine.")
+    return TramaiEngine.from_config(arguments.config, model=model)
+
+
 def _flow(reference: str, stages: Mapping[str, Any]) -> Flow[Any, Any]:
+    if reference.lower().endswith(YAML_SUFFIXES):
+        return Flow.from_file(reference, stages=stages)
     if is_file(reference):
         return Flow.from_spec(_read(reference, "Name a JSON file, or a Flow as MODULE:NAME."), stages=stages)
     return cast(Flow[Any, Any], imported(reference, Flow))
 
 
 def is_file(flow: str) -> bool:
-    return flow.lower().endswith(".json") or (":" not in flow and not flow.endswith(".py"))
+    return flow.lower().endswith((".json", *YAML_SUFFIXES)) or (":" not in flow and not flow.endswith(".py"))
 
 
 def parse_value(text: str, codec: Codec, what: str, *, is_text: bool) -> Any:

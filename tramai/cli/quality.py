@@ -9,7 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from tramai.cli.loading import imported
+from tramai.cli.loading import given_engine, imported
 from tramai.cli.report import Exit, as_text, say
 from tramai.core.cases import Case
 from tramai.core.checks import suggest
@@ -23,16 +23,14 @@ from tramai.quality.cases.data import as_json
 
 
 def service_method(arguments: Namespace, stack: ExitStack, model: str | None = None) -> Callable[..., Any]:
-    """The method that MODULE:Service.method names, on `--engine` or else on a new engine for `model`."""
+    """The method that MODULE:Service.method names, on the given engine or else on a new one for `model`."""
     service, dot, name = arguments.method.rpartition(".")
     if not dot or ":" not in service:
         raise ConfigurationError(
             f"{arguments.method!r} is not MODULE:Service.method, such as app.desk:Desk.classify."
         )
     declared = imported(service, type)
-    engine = (
-        TramaiEngine(model=model) if arguments.engine is None else imported(arguments.engine, TramaiEngine)
-    )
+    engine = given_engine(arguments, model) or TramaiEngine(model=model)
     proxy = stack.enter_context(engine).create(declared)
     methods = [each for each in vars(type(proxy)) if not each.startswith("_")]
     if name not in methods:

@@ -42,6 +42,8 @@ class CallObservation(Insider):
     def on_engine_event(self, name: str, attributes: Mapping[str, Any]) -> None:
         if name == "tramai.route.selected":
             self.attempts[attributes["attempt"]] = {"route": attributes["route"], "time": time.time()}
+        elif name == "tramai.hedge.lost":
+            self._end_attempt(attributes["attempt"], "The other attempt of a hedge won.")
 
     def on_request(self, messages: Sequence[Message]) -> None:
         self.messages, self.reply = messages, None
