@@ -41,7 +41,7 @@ class ExactCheck:
         )
 
     def _shape(self, shape: Shape) -> CoreSchema:
-        if shape.is_any:
+        if shape.is_any or not shape.kinds:  # an empty enum has no kind, and validation refuses any value
             return core.any_schema()
         choices: list[Any] = [
             self._option(shape.at([option]), kind)

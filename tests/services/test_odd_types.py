@@ -11,7 +11,18 @@ import pytest
 from pydantic import AfterValidator, AliasChoices, AliasPath, BaseModel, Field, TypeAdapter, model_validator
 
 from tests.support.services import Desk, Person, collect
-from tramai import Image, Result, TramaiEngine, TramaiError, ai_service, operation, with_options
+from tramai import (
+    ConfigurationError,
+    Image,
+    Message,
+    Result,
+    TramaiEngine,
+    TramaiError,
+    ai_service,
+    operation,
+    with_options,
+)
+from tramai.service.inputs.history import checked_history
 from tramai.testing import FakeProvider, tool_call
 from tramai_structured import ParseError, from_schema, parse, schema
 from tramai_structured.reader import Reader
@@ -234,6 +245,18 @@ def test_sets_are_sent_in_one_order():
 )
 def test_half_a_surrogate_pair_is_replaced(value):
     assert "a \ufffd b" in sent("{{ value }}", value).content
+
+
+def test_it_is_replaced_in_a_history_too():
+    assert checked_history("history", [Message("user", "a \ud835")]) == [Message("user", "a \ufffd")]
+
+
+def test_a_value_that_holds_itself_is_refused_unless_only_a_part_is_printed():
+    value = {"name": "Ada", "friends": []}
+    value["friends"] += [value, value]
+    assert sent("{{ value.name }} (attached)", value).content == "Ada (attached)"
+    with pytest.raises(ConfigurationError, match="holds itself"):
+        sent("{{ value }}", value)
 
 
 async def test_a_result_survives_json():

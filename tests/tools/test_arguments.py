@@ -132,6 +132,7 @@ def test_a_docstring_keeps_what_follows_its_parameters(parameters, rest):
         {"properties": {"end": POINT, "$ref": {"default": {"$ref": "elsewhere"}}}},
         {"type": ["object", "null"], "oneOf": [{"properties": {"end": POINT}}, {"required": ["other"]}]},
         {"properties": {"end": POINT, "n": {"minimum": 0, "exclusiveMinimum": True}, "t": {"items": [TEXT]}}},
+        {"properties": {"end": POINT, "never": {"enum": []}}},
         {"patternProperties": {r"^\p{Ll}+$": POINT}, "additionalProperties": False},
     ],
 )

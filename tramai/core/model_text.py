@@ -1,11 +1,13 @@
 """A program's values as a model gets them: arguments in a prompt, and the results of tools."""
 
+import contextlib
 import dataclasses
 import json
 import sys
 from collections import deque
-from collections.abc import Collection
-from functools import cache
+from collections.abc import Callable, Collection, Iterable
+from functools import cache, lru_cache
+from itertools import chain
 from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
@@ -15,6 +17,8 @@ from tramai.core.messages import Attachment
 
 ATTACHED = "(attached)"
 
+_MAX_DEPTH = 200
+_QUICK_LEVELS = 16
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _ATTACHMENT_FIELDS = frozenset(each.name for each in dataclasses.fields(Attachment))
 
@@ -26,32 +30,47 @@ def well_formed(text: str) -> str:
 
 def as_json(value: Any, indent: int | None = None) -> str:
     """Equal values give equal text, and an attachment is only marked. Raises `ValueError`."""
-    if isinstance(value, Attachment):
-        value = ATTACHED
-    if type(value) not in _SCALARS and (special := parts_of_type(value, (Attachment, set, frozenset))):
-        has_files = any(isinstance(each, Attachment) for each in special)
-        data = to_jsonable_python(value, fallback=_from_array, bytes_mode="base64" if has_files else "utf8")
-        value = _tidied(data, _any().dump_python(value, warnings=False), has_files)
-    try:
-        return to_json(value, indent=indent, fallback=_from_array).decode()
-    except ValueError as error:
-        if "surrogate" not in str(error):
-            raise
-    data = to_jsonable_python(_with_well_formed_keys(value), fallback=_from_array)
-    return well_formed(json.dumps(data, ensure_ascii=False, indent=indent, separators=(",", ":")))
+    with contextlib.suppress(ValueError):  # the slower way below may succeed, or else raises the same
+        text = to_json(value, indent=indent, fallback=_from_array).decode()
+        if not (("[" in text or '"media_type"' in text) and _may_hold(value, (Attachment, set, frozenset))):
+            return text
+    has_files = bool(attachments_within(value))
+    value = _with_well_formed_keys(value, _MAX_DEPTH)
+    data = to_jsonable_python(value, fallback=_from_array, bytes_mode="base64" if has_files else "utf8")
+    data = _tidied(data, _any().dump_python(value, warnings=False), has_files)
+    with contextlib.suppress(PydanticSerializationError):  # it refuses half a surrogate pair
+        return to_json(data, indent=indent).decode()
+    separators = (",", ":") if indent is None else None
+    return well_formed(json.dumps(data, ensure_ascii=False, indent=indent, separators=separators))
 
 
-def parts_of_type(value: Any, kinds: Any) -> list[Any]:
-    """The instances of `kinds` at any depth of `value`, in the order in which JSON has them."""
-    found, pending, seen = [], [value], set()
+def attachments_within(value: Any) -> list[Attachment]:
+    """Those at any depth, as in a dataclass or beside text in a list, in the order in which JSON has them."""
+    found, pending, seen = [], [value] if _may_hold(value, (Attachment,)) else [], set()
     while pending:
-        part = pending.pop()
-        if isinstance(part, kinds):
+        if isinstance(part := pending.pop(), Attachment):
             found.append(part)
-        if id(part) not in seen and not _SCALARS.issuperset(map(type, children := _children(part))):
+        elif id(part) not in seen:
             seen.add(id(part))
-            pending += reversed([each for each in children if type(each) not in _SCALARS])
+            pending += reversed(_children(part))
     return found
+
+
+def _may_hold(value: Any, kinds: tuple[type, ...]) -> bool:
+    """A quick look, a whole level at a time, since most values hold nothing but plain data."""
+    level = [value]
+    for _ in range(_QUICK_LEVELS):
+        types: set[Any] = set(map(type, level)) - _SCALARS
+        if not types:
+            return False
+        below: list[Any] = []
+        for kind in types:
+            if issubclass(kind, kinds):
+                return True
+            distinct = {id(each): each for each in level if type(each) is kind}  # a value may hold itself
+            below += chain.from_iterable(map(_opener(kind), distinct.values()))
+        level = below
+    return True
 
 
 def in_order(members: Collection[Any]) -> list[Any]:
@@ -61,25 +80,37 @@ def in_order(members: Collection[Any]) -> list[Any]:
     return sorted(members, key=as_json)
 
 
-def _children(value: Any) -> Collection[Any]:
-    if isinstance(value, dict):
-        return value.values()
-    if isinstance(value, list | tuple | set | frozenset | deque):
-        return value
-    if isinstance(value, BaseModel):
-        fields = type(value).__pydantic_fields__
-        return [each for name, each in value if not (name in fields and fields[name].exclude)]
-    if hasattr(type(value), "__dataclass_fields__") and not isinstance(value, Attachment):
-        return [getattr(value, each.name, None) for each in dataclasses.fields(value)]
-    return ()
+def _children(value: Any) -> list[Any]:
+    kind: Any = type(value)
+    return list(_opener(kind)(value))
 
 
-def _with_well_formed_keys(value: Any) -> Any:
+@lru_cache(maxsize=1024)
+def _opener(kind: Any) -> Callable[[Any], Iterable[Any]]:
+    """Gives the members that JSON has of a value of this type."""
+    if issubclass(kind, dict):
+        return dict.values
+    if issubclass(kind, list | tuple | set | frozenset | deque):
+        return iter
+    if issubclass(kind, BaseModel):
+        hidden = {name for name, field in kind.model_fields.items() if field.exclude}
+        if hidden or kind.model_config.get("extra") == "allow":
+            return lambda model: [each for name, each in model if name not in hidden]
+        return lambda model: vars(model).values()
+    names = [each.name for each in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
+    return lambda value: [getattr(value, name, None) for name in names]
+
+
+def _with_well_formed_keys(value: Any, levels: int) -> Any:
     """Pydantic passes on a broken string as a value, but not as a key."""
+    if not levels:
+        raise ValueError("it is nested too deeply, or holds itself")
     if isinstance(value, dict):
         keys = (well_formed(key) if type(key) is str else key for key in value)
-        return dict(zip(keys, map(_with_well_formed_keys, value.values()), strict=True))
-    return list(map(_with_well_formed_keys, value)) if type(value) in (list, tuple) else value
+        return dict(zip(keys, _with_well_formed_keys(list(value.values()), levels), strict=True))
+    if type(value) in (list, tuple):
+        return [_with_well_formed_keys(each, levels - 1) for each in value]
+    return value
 
 
 @cache
@@ -92,7 +123,7 @@ def _tidied(data: Any, original: Any, has_files: bool) -> Any:
     if isinstance(data, dict):
         if has_files and data.keys() == _ATTACHMENT_FIELDS:
             return ATTACHED
-        members = _tidied(list(data.values()), list(_children(original)), has_files)
+        members = _tidied(list(data.values()), _children(original), has_files)
         return dict(zip(data, members, strict=True))
     if not isinstance(data, list):
         return data

@@ -8,7 +8,7 @@ from pydantic_core import from_json
 
 from tramai.core.errors import ConfigurationError
 from tramai.core.messages import Attachment
-from tramai.core.model_text import ATTACHED, as_json, in_order, parts_of_type
+from tramai.core.model_text import ATTACHED, as_json, attachments_within, in_order
 
 _SHOWN: ContextVar[list[Attachment] | None] = ContextVar("tramai_shown_attachments", default=None)
 
@@ -42,11 +42,6 @@ def attachments_in(value: Any) -> tuple[Attachment, ...]:
     if isinstance(value, list | tuple) and value and all(isinstance(each, Attachment) for each in value):
         return tuple(value)
     return ()
-
-
-def attachments_within(value: Any) -> list[Attachment]:
-    """Those at any depth, as in a dataclass or beside text in a list."""
-    return parts_of_type(value, Attachment)
 
 
 def attachments_shown(render: Callable[[], object]) -> list[Attachment]:

@@ -1,13 +1,14 @@
 """From a call's arguments to its first messages."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from tramai.core.checks import suggest
 from tramai.core.errors import ConfigurationError
 from tramai.core.messages import Attachment, Message
-from tramai.core.model_text import well_formed
-from tramai.service.arguments import as_text, attachments_in, attachments_shown, attachments_within
+from tramai.core.model_text import ATTACHED, attachments_within, well_formed
+from tramai.service.arguments import as_text, attachments_in, attachments_shown
 from tramai.service.settings import optional_text
 from tramai.service.template import Template
 
@@ -17,7 +18,8 @@ class Prompt:
         self._system = system
         self._user = user
         self._parameters = parameters
-        self._used = user.names | (system.names if system else frozenset())
+        self._in_system = system.names if system else frozenset()
+        self._used = user.names | self._in_system
         self.user_names = [name for name in parameters if name in user.names or name not in self._used]
 
     def replaced(self, system: str | None, user: str | None) -> "Prompt":
@@ -50,17 +52,18 @@ class Prompt:
             value = arguments.get(name)
             if type(value) is not str and (found := attachments_in(value)):
                 attachments += found
-                continue
-            within = [] if type(value) is str else attachments_within(value)
-            if name not in self._used:
+            elif name not in self._used:
                 parts.append(f"{name}:\n{as_text(value)}")
-            elif within:  # a template may print only some fields, such as a photo's caption
-                shown = attachments_shown(lambda: self._render_both(arguments))
-                within = [each for each in within if each in shown]
-            attachments += tuple(within)
+                if type(value) is not str and ATTACHED in parts[-1]:
+                    attachments += tuple(attachments_within(value))
+            elif type(value) is not str and (name in self._in_system or ATTACHED in opening):
+                attachments += self._printed(attachments_within(value), arguments)
         return Message("user", well_formed("\n\n".join(parts)), attachments=attachments)
 
-    def _render_both(self, arguments: Mapping[str, Any]) -> None:
-        for template in (self._system, self._user):
+    def _printed(self, files: list[Attachment], arguments: Mapping[str, Any]) -> tuple[Attachment, ...]:
+        """A template may print only some fields of an argument, such as a photo's caption."""
+        shown: list[Attachment] = []
+        for template in (self._system, self._user) if files else ():
             if template and template.names <= arguments.keys():
-                template.render(arguments)
+                shown += attachments_shown(partial(template.render, arguments))
+        return tuple(each for each in files if each in shown)

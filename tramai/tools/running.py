@@ -10,7 +10,7 @@ from tramai.concurrency.tasks import BackgroundTasks
 from tramai.core import logs
 from tramai.core.errors import ApprovalRequired, ConfigurationError
 from tramai.core.messages import Attachment
-from tramai.core.model_text import as_json, parts_of_type, well_formed
+from tramai.core.model_text import as_json, attachments_within, well_formed
 from tramai.core.results import Result
 from tramai.tools.definition import Tool, ToolContext, ToolError
 
@@ -82,7 +82,7 @@ def _is_pause(error: Exception) -> bool:
 
 def _success(name: str, value: Any) -> Outcome:
     parts = value if isinstance(value, list | tuple) else [value]
-    attachments = tuple(parts_of_type(value, Attachment))
+    attachments = tuple(attachments_within(value))
     if any(isinstance(each, Attachment) for each in parts):
         rest = [each for each in parts if not isinstance(each, Attachment)] or ["The result is attached."]
         value = rest[0] if len(rest) == 1 else rest

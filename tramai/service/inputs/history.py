@@ -1,9 +1,11 @@
 """Checks the earlier messages that a caller brings. They come from outside, so nothing in them is trusted."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tramai.core.errors import ConfigurationError
 from tramai.core.messages import Message, neutral
+from tramai.core.model_text import well_formed
 
 
 def checked_history(name: str, history: object) -> list[Message]:
@@ -28,7 +30,12 @@ def checked_history(name: str, history: object) -> list[Message]:
             f"{name}[{asked_at}] has a tool call with no result. Put a tool message for each of its calls "
             "right after it, or leave the call out. Calls in a History are never run."
         )
-    return [neutral(message) for message in history]
+    return [_sendable(neutral(message)) for message in history]
+
+
+def _sendable(message: Message) -> Message:
+    text = well_formed(message.content)
+    return message if text == message.content else replace(message, content=text)
 
 
 def _problem(message: object, unanswered: Sequence[str]) -> str | None:

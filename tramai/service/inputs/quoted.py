@@ -8,8 +8,8 @@ from pydantic import AfterValidator, Field
 from pydantic_core import from_json, to_jsonable_python
 
 from tramai.core.messages import Attachment
-from tramai.core.model_text import as_json
-from tramai.service.arguments import attachments_in, attachments_within
+from tramai.core.model_text import as_json, attachments_within
+from tramai.service.arguments import attachments_in
 
 T = TypeVar("T")
 
