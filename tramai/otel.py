@@ -56,6 +56,7 @@ class OpenTelemetryObserver:
         )
 
     def on_call_started(self, context: CallContext, /) -> Observation:
+        """Start the span of the call `context`."""
         return _Trace(self, context)
 
 

@@ -85,10 +85,20 @@ def batch(
     progress: bool | None = None,
     patience: float = 120,
 ) -> Batch[Any, Any]:
-    """Call `method` on each of `items`, read lazily, and yield the outcomes as they finish.
+    """Call a method on many items, and yield a `BatchOutcome` for each as it finishes.
 
-    While every route is down or rate-limited, an item is tried again for up to `patience` seconds.
-    `progress=None` shows a bar on a terminal.
+        for outcome in batch(billing.extract, texts):  # or `async for`
+            print(outcome.index, outcome.error or outcome.value)
+
+    Args:
+        method: A service's method, or any function, of one argument. It may be plain or async.
+        items: Read lazily, so they need not fit in memory. They may be an async iterable.
+        concurrency: The most calls in flight.
+        progress: Whether to show a bar. By default one is shown on a terminal.
+        patience: For how many seconds an item is tried again while every route is down or rate-limited.
+
+    Raises:
+        ConfigurationError: An argument is not valid, or `method` is a stream.
     """
     check_number("concurrency", concurrency, whole=True)
     check_number("patience", patience, zero=True)

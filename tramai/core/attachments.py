@@ -63,29 +63,62 @@ class _File(Attachment):
 
     @classmethod
     def from_bytes(cls, data: bytes, *, media_type: str | None = None, name: str | None = None) -> Self:
-        """Attach bytes. Their type is read from their first bytes, else from `name`."""
+        """Attach bytes.
+
+        Args:
+            data: The file's content.
+            media_type: Such as "image/png". By default it is read from the first bytes, or else from `name`.
+            name: What the model is told that the file is called.
+
+        Raises:
+            ConfigurationError: `data` is empty, or of a type that this class does not take.
+        """
         return cls(data=data, media_type=media_type or _sniff(data) or _by_name(name), name=name)
 
     @classmethod
     def from_path(cls, path: str | os.PathLike[str], *, media_type: str | None = None) -> Self:
-        """Attach a file, which is read now."""
+        """Attach a file, which is read now.
+
+        Args:
+            path: Where it is.
+            media_type: Such as "image/png". By default the first bytes tell it, or else the name.
+
+        Raises:
+            ConfigurationError: The file is empty, or of a type that this class does not take.
+            OSError: It cannot be read.
+        """
         return cls.from_bytes(Path(path).read_bytes(), media_type=media_type, name=Path(path).name)
 
     @classmethod
     def from_url(cls, url: str) -> Self:
-        """Attach a URL. It is passed to the vendor; tramai never fetches it."""
+        """Attach a file that the vendor fetches. tramai never fetches it.
+
+        Args:
+            url: Its HTTP or HTTPS address.
+
+        Raises:
+            ConfigurationError: `url` has another scheme.
+        """
         return cls(url=url)
 
 
 class Image(_File):
-    """A PNG, JPEG, GIF or WebP image."""
+    """A PNG, JPEG, GIF or WebP image, to pass as an argument or to return from a tool.
+
+    Make one with `from_path`, `from_bytes` or `from_url`. It holds `data` with its `media_type` and `name`,
+    or else a `url`.
+    """
 
     __slots__ = ()
     _accepted = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 class Document(_File):
-    """A PDF or a text file."""
+    """A PDF or a UTF-8 text file, to pass as an argument or to return from a tool.
+
+    Make one with `from_path`, `from_bytes` or `from_url`. It holds `data` with its `media_type` and `name`,
+    or else a `url`.
+    """
 
     __slots__ = ()
     _accepted = ("application/pdf", "application/json", "text/")

@@ -48,9 +48,16 @@ class ConfigurationError(TramaiError):
 
 
 class ProviderError(TramaiError):
-    """A request failed. Unless it is given, `retryable` follows from `status`.
+    """A request to a model failed. A provider of your own raises this to have it retried.
 
-    `attempt` is the number of the request within its call, or `None` if the error is not that of one request.
+    Attributes:
+        status: The HTTP status, if there was one.
+        retryable: Whether another attempt may succeed. Unless it is given, it follows from `status`.
+        retry_after: The seconds that the server asked callers to wait.
+        route: The "provider:model" that failed.
+        out_of_quota: The account is empty, so the next route is tried with no retry.
+        usage: What the failed request used, if the server said.
+        attempt: The request's number within its call, or `None` if this is not the error of one request.
     """
 
     attempt: int | None = None

@@ -28,7 +28,13 @@ class Attachment:
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
-    """A model's request to run a tool. `arguments` is JSON text."""
+    """A model's request to run a tool.
+
+    Attributes:
+        id: Ties the tool's result to this call.
+        name: The tool's.
+        arguments: A JSON object, as text.
+    """
 
     id: str
     name: str
@@ -37,9 +43,17 @@ class ToolCall:
 
 @dataclass(frozen=True, slots=True)
 class Message:
-    """One message. A tool's result has the role "tool" and its call's `tool_call_id`.
+    """One message to or from a model, in no vendor's format.
 
-    `provider_data` is opaque JSON, such as signed thinking. It goes back only to `route`, which wrote it.
+    Attributes:
+        role: "system", "user", "assistant", or "tool" for a tool's result.
+        content: Its text.
+        attachments: The `Image`s and `Document`s that go with it.
+        tool_calls: What an assistant's message asks to run.
+        tool_call_id: The call that a tool's result answers.
+        is_error: Whether that tool failed.
+        provider_data: Opaque JSON, such as signed thinking. It goes back only to `route`.
+        route: The "provider:model" that wrote it.
     """
 
     role: Role
@@ -72,7 +86,13 @@ def split_turns(messages: Sequence[Message]) -> list[list[Message]]:
 
 @dataclass(frozen=True, slots=True)
 class ToolSpec:
-    """A tool as the model sees it. `name` is one that every vendor accepts."""
+    """A tool as the model sees it.
+
+    Attributes:
+        name: In a form that every vendor accepts.
+        description: What the tool is for.
+        parameters: The JSON Schema of its arguments.
+    """
 
     name: str
     description: str
@@ -94,10 +114,20 @@ class OutputSchema:
 
 @dataclass(frozen=True, slots=True)
 class ModelRequest:
-    """One request to one model. A setting that is `None` is not sent.
+    """One request to one model, as a provider gets it. A setting that is `None` is not sent.
 
-    A provider's `stream` yields `Reasoning` only if `show_reasoning` is set. `attempt` counts a call's
-    requests from 1, and its response or error has the same number.
+    Attributes:
+        model: The name after the provider's prefix.
+        messages: The system prompt, if there is one, and then the conversation.
+        temperature: How freely the model samples.
+        max_tokens: The output limit, which a budget may have lowered.
+        tools: What the model may call.
+        output_schema: The answer's JSON Schema. Unless it is `native`, the messages state it already.
+        extra_body: The user's own fields for this provider.
+        reasoning: "none", "low", "medium" or "high".
+        prompt_cache: Whether to mark the stable prefix for the vendor's cache.
+        show_reasoning: Whether `stream` may yield `Reasoning`.
+        attempt: Counts a call's requests from 1. The response or the error has the same number.
     """
 
     model: str
@@ -127,10 +157,20 @@ class Citation:
 
 @dataclass(frozen=True, slots=True)
 class ModelResponse:
-    """One whole reply. `content` has no reasoning, and `usage` is `None` if the server gave none.
+    """One whole reply, as a provider gives it.
 
-    `request_id` and `model` are the vendor's own names for this reply and for what wrote it.
-    `finish_detail` is its reason for a refusal, or for a reply cut off by anything but the output limit.
+    Attributes:
+        content: Its text, without reasoning.
+        tool_calls: What the model asks to run.
+        finish_reason: "stop", "tool_calls", "length" or "refusal".
+        finish_detail: The vendor's reason for a refusal, or for a cut by anything but the output limit.
+        usage: `None` if the server gave no counts, and the engine then estimates them.
+        route: The "provider:model" that wrote it, which the engine fills in.
+        provider_data: Opaque JSON that comes back to the same route within the turn.
+        request_id: The vendor's id of this reply.
+        model: The vendor's name of the model that wrote it.
+        citations: The sources that the vendor's own tools gave.
+        attempt: The number of its request within the call.
     """
 
     content: str

@@ -11,7 +11,16 @@ from tramai.core.results import CallReport
 
 @dataclass(frozen=True, slots=True)
 class CallContext:
-    """Which call a hook is part of."""
+    """Which call a hook is part of.
+
+    Attributes:
+        service: The Protocol's name.
+        method: The operation's name.
+        call_id: Differs for each call. Its report and its log line have the same.
+        namespace: The option of that name.
+        conversation_id: The conversation, if the call is part of one.
+        metadata: The option of that name.
+    """
 
     service: str
     method: str
@@ -32,19 +41,19 @@ class Observation:
         """
 
     def on_provider_response(self, response: ModelResponse) -> Awaitable[None] | None:
-        """An attempt gave a whole reply."""
+        """An attempt gave the whole reply `response`."""
 
     def on_provider_failure(self, error: ProviderError) -> Awaitable[None] | None:
-        """An attempt failed."""
+        """An attempt failed with `error`. The call may go on with another."""
 
     def on_structured_parse_failure(self, raw: str, summary: str) -> Awaitable[None] | None:
-        """A reply was empty or not valid."""
+        """The reply `raw` was empty or not valid. `summary` says why, as the model is told."""
 
     def on_engine_event(self, name: str, attributes: Mapping[str, Any]) -> Awaitable[None] | None:
-        """The engine made a decision. Names start with `tramai.`."""
+        """The engine made a decision. Its `name` starts with `tramai.`, and `attributes` has the details."""
 
     def on_call_completed(self, report: CallReport) -> Awaitable[None] | None:
-        """The call ended. This runs exactly once, after a failure or a cancellation too."""
+        """The call ended, as `report` tells. It runs once, after a failure or a cancellation too."""
 
 
 class Observer(Protocol):

@@ -42,11 +42,18 @@ class _Deferred(Generic[T]):
 
 @dataclass(frozen=True)
 class CallReport:
-    """How a call went.
+    """How a call went. A `Result`, a stream and every error of a call have one as `.report`.
 
     Attributes:
         usage: The tokens of this call's own requests, failed attempts included.
         cost: Their price in US dollars, or `None` if it is unknown.
+        route: The "provider:model" of the last attempt, or "learned" for a tuning's answer.
+        attempts: How many requests were sent.
+        tool_calls: The tools that ran.
+        finish_reason: How the last reply ended.
+        cached: Whether the answer came from the cache, or from another call's request.
+        duration: In seconds.
+        error: What ended the call, if it failed or was cancelled.
         call_id: The id that hooks and log lines have for this call.
         request_id: The vendor's id of the last reply.
         model: The vendor's name of the model that wrote it.
@@ -114,7 +121,7 @@ def attach_turn(report: CallReport, messages: Sequence[Message], citations: Sequ
 
 @dataclass(frozen=True)
 class Result(Generic[T_co]):
-    """A value with the report of the call that made it."""
+    """Declare a method as `-> Result[T]` to get its `value` together with the call's `report`."""
 
     value: T_co
     report: CallReport
@@ -137,7 +144,7 @@ class Token:
 
 @dataclass(frozen=True, slots=True)
 class Complete:
-    """The end of a stream that succeeded, with its whole text."""
+    """The end of a stream of chunks that succeeded, with its whole `text`, its `usage` and its `report`."""
 
     text: str
     usage: Usage
@@ -146,7 +153,7 @@ class Complete:
 
 @dataclass(frozen=True, slots=True)
 class StreamFailure:
-    """The end of a stream that failed."""
+    """The end of a stream of chunks that failed. `cause` is the error that another stream would raise."""
 
     cause: Exception
 

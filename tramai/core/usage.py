@@ -31,7 +31,15 @@ class _Billed:
 
 @dataclass(frozen=True, slots=True)
 class Usage(_Billed):
-    """Token counts. Input includes cache reads and writes; output includes reasoning."""
+    """Token counts. Two can be added.
+
+    Attributes:
+        input_tokens: All that was sent, cache reads and writes included.
+        output_tokens: All that was written, reasoning included.
+        cache_read_tokens: The input that came from the vendor's prompt cache.
+        cache_write_tokens: The input that was written to it.
+        reasoning_tokens: The output that was reasoning.
+    """
 
     input_tokens: int = 0
     output_tokens: int = 0
@@ -42,6 +50,7 @@ class Usage(_Billed):
 
     @property
     def total_tokens(self) -> int:
+        """Input and output together, which is what budgets and allowances count."""
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: "Usage") -> "Usage":

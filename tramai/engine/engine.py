@@ -175,10 +175,18 @@ class TramaiEngine(Closing):
 
     @property
     def tools(self) -> ToolRegistry:
+        """The tools that operations may list by name."""
         return ToolRegistry(self._runtime.toolbox)
 
     def create(self, service: Callable[..., T]) -> T:
-        """A working object for an `@ai_service` Protocol, or one `ConfigurationError` with every mistake."""
+        """Make a working object of a service. It has the Protocol's type, and is safe to keep and share.
+
+        Args:
+            service: A Protocol that is marked with `@ai_service`.
+
+        Raises:
+            ConfigurationError: One, with every mistake in the service, its models, its keys and its tools.
+        """
         self._runtime.check_open()
         return create_proxy(self._runtime, service)
 
@@ -204,12 +212,28 @@ class TramaiEngine(Closing):
     # These two are awaited, but like any method they take the namespace when they are called.
 
     def history(self, conversation_id: str) -> Coroutine[Any, Any, Sequence[Message]]:
-        """All that the memory holds of a conversation in the current namespace."""
+        """All that the memory holds of a conversation in the current namespace, oldest first. Await it.
+
+        Args:
+            conversation_id: As its calls were given it.
+
+        Raises:
+            ConfigurationError: The engine has no memory, or requires a namespace that is missing.
+            StoreError: The memory cannot be read.
+        """
         memory, key = self._conversation(conversation_id)
         return call_store(getattr(memory, "history", memory.load), key)
 
     def forget(self, conversation_id: str) -> Coroutine[Any, Any, None]:
-        """Delete a conversation of the current namespace."""
+        """Delete a conversation of the current namespace from the memory. Await it.
+
+        Args:
+            conversation_id: As its calls were given it.
+
+        Raises:
+            ConfigurationError: The engine has no memory, or requires a namespace that is missing.
+            StoreError: The memory cannot be written.
+        """
         memory, key = self._conversation(conversation_id)
         return call_store(memory.clear, key)
 
@@ -222,7 +246,16 @@ class TramaiEngine(Closing):
         return self._runtime.memory, scoped(CURRENT.get().namespace, conversation_id)
 
     def run_blocking(self, coroutine: Coroutine[Any, Any, T], /) -> T:
-        """Run any of tramai's async methods from blocking code, on the engine's own loop."""
+        """Run any of tramai's async methods from blocking code, on the engine's loop, and give its result.
+
+            result = engine.run_blocking(runner.run(flow, "input"))
+
+        Args:
+            coroutine: What the async method returned.
+
+        Raises:
+            ConfigurationError: The engine is closed, or this is called on the engine's own loop.
+        """
         if self._runtime.closed:
             coroutine.close()
             self._runtime.check_open()
@@ -239,6 +272,7 @@ class TramaiEngine(Closing):
                 runtime.thread.stop()
 
     async def aclose(self) -> None:
+        """As `close`, for async code."""
         runtime = self._runtime
         if not runtime.closed:
             runtime.closed = True

@@ -197,7 +197,17 @@ def awaitable_form(function: Any) -> tuple[Callable[[Any], Any], Runtime | None]
 
 
 def with_options(service: T, /, **options: Unpack[OptionKeywords]) -> T:
-    """A proxy of the same type whose calls all have `options`. These win over `call_options`."""
+    """A copy of a service whose calls all have these options, wherever they are made.
+
+        acme = with_options(billing, namespace="acme", model="small")
+
+    Args:
+        service: What `engine.create` or `with_options` gave.
+        **options: As for `call_options`, and they win over those.
+
+    Raises:
+        ConfigurationError: `service` is no service, or an option is unknown or not valid.
+    """
     if not isinstance(service, _Proxy):
         raise ConfigurationError(f"with_options takes what engine.create() gives, not {service!r}.")
     return type(service)(service._tramai_options.under(Options.of(options)))

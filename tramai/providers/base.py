@@ -124,6 +124,12 @@ class HttpProvider:
         _ = self._transport
 
     async def complete(self, request: ModelRequest, /) -> ModelResponse:
+        """Send `request` once, and give the whole reply. Retries and timeouts are the engine's.
+
+        Raises:
+            ProviderError: The request failed, or its reply cannot be read.
+            ConfigurationError: The provider is not set up for it.
+        """
         incoming = None
         try:
             wire, incoming = await self._send(request, stream=False)

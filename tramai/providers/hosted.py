@@ -10,12 +10,20 @@ from tramai.providers.catalog import ANTHROPIC, OLLAMA, OPENAI, Vendor
 
 
 class OpenAIProvider(HttpProvider):
-    """OpenAI, or any server that speaks its formats.
+    """OpenAI, or any server that speaks its formats. A known vendor's URL brings its key and its habits.
 
-    `api` is Responses at OpenAI itself and Chat Completions elsewhere, unless it is given. `client` is an
-    `httpx.AsyncClient` or an async client of the `openai` package, and stays yours to close. `headers` go
-    with every request, and replace ours of the same name. With `api_key=False` it has no key of its own,
-    and serves only calls that bring one in `api_keys`.
+    Args:
+        api_key: By default the vendor's variable. With `False`, only calls that bring a key are served.
+        base_url: By default `OPENAI_BASE_URL`, or else OpenAI's own.
+        api: "responses" or "chat". By default Responses at OpenAI itself, and Chat Completions elsewhere.
+        client: An `httpx.AsyncClient` or an async client of the `openai` package. It stays yours to close.
+        headers: Sent with every request, in place of ours of the same name.
+        max_concurrency: The most requests in flight on one event loop.
+        requests_per_minute: A limit over all its models, which calls wait for.
+        tokens_per_minute: Likewise, for input and output tokens together.
+
+    Raises:
+        ConfigurationError: The URL, the client or a limit is not valid. `create` reports a missing key.
     """
 
     def __init__(
@@ -74,17 +82,39 @@ class _OneApiProvider(HttpProvider):
 
 
 class AnthropicProvider(_OneApiProvider):
-    """Anthropic, or any server that speaks its Messages format.
+    """Anthropic, or any server of its Messages format. The API rejects `temperature`, so none is sent.
 
-    `client` is an `httpx.AsyncClient` or an async client of the `anthropic` package (Bedrock and Vertex
-    too), and stays yours to close. `headers` go with every request, and replace ours of the same name.
-    `temperature` is not sent, because the API rejects it.
+    Args:
+        api_key: By default `ANTHROPIC_API_KEY`. With `False`, only calls that bring a key are served.
+        base_url: By default `ANTHROPIC_BASE_URL`, or else Anthropic's own.
+        client: An `httpx.AsyncClient`, or an async client of the `anthropic` package, those for Bedrock and
+            Vertex too. It stays yours to close.
+        headers: Sent with every request, in place of ours of the same name.
+        max_concurrency: The most requests in flight on one event loop.
+        requests_per_minute: A limit over all its models, which calls wait for.
+        tokens_per_minute: Likewise, for input and output tokens together.
+
+    Raises:
+        ConfigurationError: The URL, the client or a limit is not valid. `create` reports a missing key.
     """
 
     _home = ANTHROPIC
 
 
 class OllamaProvider(_OneApiProvider):
-    """An Ollama server: at `base_url`, else at `OLLAMA_HOST`, else on this machine."""
+    """An Ollama server.
+
+    Args:
+        api_key: Only for a server that asks for one.
+        base_url: By default `OLLAMA_HOST`, or else this machine.
+        client: An `httpx.AsyncClient` or an async client of the `openai` package. It stays yours to close.
+        headers: Sent with every request, in place of ours of the same name.
+        max_concurrency: The most requests in flight on one event loop.
+        requests_per_minute: A limit over all its models, which calls wait for.
+        tokens_per_minute: Likewise, for input and output tokens together.
+
+    Raises:
+        ConfigurationError: The URL, the client or a limit is not valid. `create` reports a missing key.
+    """
 
     _home = OLLAMA

@@ -14,9 +14,17 @@ from tramai.redaction.editor import Editor
 
 
 class Redactor:
-    """Replaces each match of `pattern` with the literal text `replacement`, on the way in and out.
+    """An interceptor that keeps a pattern out of what is sent, returned, observed and stored.
 
-    A stream runs about `max_length` characters behind, so that no match of that length slips through.
+        TramaiEngine(interceptors=[Redactor(r"[0-9]{16}", "[card]")])
+
+    Args:
+        pattern: A regular expression. Images and PDFs are not searched.
+        replacement: The literal text that takes each match's place.
+        max_length: The longest match that cannot slip through a stream, which runs that far behind.
+
+    Raises:
+        ConfigurationError: `pattern` is not valid or matches the empty string, or `replacement` is no text.
     """
 
     _scans_text = True  # so the engine gives it a thread where the text is long
@@ -30,6 +38,7 @@ class Redactor:
         self.cache_key = json.dumps([self._pattern.pattern, self._pattern.flags, replacement])
 
     def intercept_request(self, context: CallContext, messages: Sequence[Message]) -> list[Message]:
+        """`messages` without the pattern in text, tool calls and text documents. `context` is unused."""
         return [
             replace(
                 message,
@@ -41,6 +50,7 @@ class Redactor:
         ]
 
     def intercept_response(self, context: CallContext, response: ModelResponse) -> ModelResponse:
+        """`response` without the pattern. `context` is unused."""
         calls = tuple(map(self._call, response.tool_calls))
         citations = tuple(
             Citation(*(part and self._text(part) for part in (each.url, each.title, each.text)))
@@ -53,6 +63,7 @@ class Redactor:
         return replace(response, content=content, tool_calls=calls, citations=citations, finish_detail=detail)
 
     async def intercept_stream(self, context: CallContext, pieces: AsyncIterable[str]) -> AsyncGenerator[str]:
+        """`pieces` without the pattern, also where a match spans several. `context` is unused."""
         editor = self._editor()
         async for piece in pieces:
             if (

@@ -20,10 +20,12 @@ class RedisResponseCache(OptionalStore):
     _purpose = "response cache"
 
     async def get(self, key: str) -> bytes | None:
+        """What was put under `key`, or `None` if nothing was or it has expired."""
         found = await self._scripts.run_if_up(_GET, [self._keys(key, "cache")])
         return found[0] if found else None
 
     async def put(self, key: str, value: bytes, ttl: float | None) -> None:
+        """Keep `value` under `key` for `ttl` seconds. With `None` it never expires."""
         check_number("ttl", ttl, zero=True, optional=True)
         expiry = () if ttl is None else (min(ttl, LONGEST),)
         await self._scripts.run_if_up(_PUT, [self._keys(key, "cache")], value, *expiry)

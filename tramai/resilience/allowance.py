@@ -17,9 +17,17 @@ COST_SLACK = 1e-12
 
 
 class Allowance(BaseAllowance):
-    """At most `tokens`, and at most `cost` US dollars, for all the calls that are given it.
+    """Tokens or money for all the calls that are given it, in the option `allowance`.
 
-    Each request reserves the most it can spend before it is sent, so calls in flight cannot overspend.
+    Each request reserves the most it can spend before it is sent, so calls in flight cannot overspend. A call
+    that does not fit raises `AllowanceExceededError`.
+
+    Args:
+        tokens: The most input and output tokens.
+        cost: The most US dollars. Each route must then have a known price.
+
+    Raises:
+        ConfigurationError: Neither limit is given, or one is negative.
     """
 
     def __init__(self, *, tokens: int | None = None, cost: float | None = None) -> None:

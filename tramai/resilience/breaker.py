@@ -8,9 +8,15 @@ from tramai.core.checks import check_number
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CircuitBreaker:
-    """Skips a route that `failure_threshold` calls in a row have exhausted, for `open_duration` seconds.
+    """When a route that keeps failing is skipped. Each route has a breaker of its own.
 
-    With every route open, a call raises `CircuitOpenError` if `fail_fast`, and else tries them all the same.
+    Args:
+        failure_threshold: How many calls in a row must exhaust the route for its breaker to open.
+        open_duration: The seconds until one request probes it again.
+        fail_fast: With every route open, whether to raise `CircuitOpenError` or to try them all the same.
+
+    Raises:
+        ConfigurationError: A number is out of range.
     """
 
     failure_threshold: int = 3

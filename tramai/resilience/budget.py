@@ -7,7 +7,16 @@ from tramai.core.checks import check_number
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TokenBudget:
-    """Limits on input plus output tokens, over a call's retries, repairs and tool rounds."""
+    """Limits on the input plus output tokens of each call. A request's output limit is lowered to fit.
+
+    Args:
+        hard_per_attempt: The most for one request. Past it, the call raises `TokenBudgetExceededError`.
+        hard_per_operation: Likewise for all of a call's retries, repairs and tool rounds together.
+        soft_per_operation: Past this, observers are told, and the call goes on.
+
+    Raises:
+        ConfigurationError: A limit is not a whole number above 0.
+    """
 
     hard_per_attempt: int | None = None
     hard_per_operation: int | None = None

@@ -11,7 +11,15 @@ from tramai.core.checks import check_number
 
 
 class InMemoryResponseCache:
-    """Keeps the `max_entries` replies that were used last, each until its TTL ends."""
+    """Keeps replies in this process, each until its TTL ends. An engine has one of these by default.
+
+    Args:
+        max_entries: How many it keeps. Those that were used longest ago go first.
+        clock: Gives the time in seconds, for tests.
+
+    Raises:
+        ConfigurationError: `max_entries` is not a whole number above 0.
+    """
 
     _runs_inline = True
 
@@ -22,10 +30,12 @@ class InMemoryResponseCache:
         )
 
     def get(self, key: str) -> bytes | None:
+        """What was put under `key`, or `None` if nothing was or it has expired."""
         with STATE_LOCK:
             entry = self._entries.get(key)
         return None if entry is None else entry[0]
 
     def put(self, key: str, value: bytes, ttl: float | None) -> None:
+        """Keep `value` under `key` for `ttl` seconds. With `None` it never expires."""
         with STATE_LOCK:
             self._entries[key] = (value, math.inf if ttl is None else ttl)

@@ -31,7 +31,17 @@ _BEDROCK_ID = re.compile(r"(^|[./])anthropic\.claude")
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Price:
-    """US dollars for a million tokens. Cache reads and writes cost as much as other input unless given."""
+    """What a model costs, in US dollars for a million tokens. It goes in the engine's `prices`.
+
+    Args:
+        input: For what is sent.
+        output: For what the model writes, reasoning included.
+        cache_read: For input from the vendor's prompt cache. By default as much as other input.
+        cache_write: For input that is written to that cache. By default likewise.
+
+    Raises:
+        ConfigurationError: A price is not a number of 0 or more.
+    """
 
     input: float
     output: float

@@ -14,7 +14,20 @@ _BUSY_STATUSES = (429, 529)
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RetryPolicy:
-    """Waits between attempts. `fallback_on` sends errors that would be raised at once to the next route."""
+    """The waits between attempts on one route. How many attempts there are is the setting `provider_retries`.
+
+    A wait is the server's hint, or else `initial_delay * 2**n`. It is capped, and then grows by its jitter.
+
+    Args:
+        initial_delay: The first wait, in seconds.
+        max_retry_after: The cap. A call that is asked to wait longer leaves for a fallback, if it has one.
+        jitter_ratio: The most that a wait grows by at random, as a share of itself.
+        fallback_on: Given an error that would be raised at once, such as a 401, says whether to try the
+            next route.
+
+    Raises:
+        ConfigurationError: A number is negative, or `fallback_on` is no function.
+    """
 
     initial_delay: float = _INITIAL_DELAY
     max_retry_after: float = 30

@@ -37,7 +37,17 @@ _SWEEP = (
 
 
 class SqliteResponseCache(Closing):
-    """Keeps up to `max_bytes` of replies. Expired ones go first, then those that were used longest ago."""
+    """Keeps replies in a file that outlives the process, and that several processes may share.
+
+    Args:
+        path: The SQLite file, which is made if it is missing.
+        max_bytes: How much it keeps. Expired replies go first, then those that were used longest ago.
+        clock: Gives the time in seconds since 1970, for tests.
+
+    Raises:
+        ConfigurationError: `path` names no file, or `max_bytes` is not a whole number above 0.
+        StoreError: The file cannot be opened, is damaged, or is of a newer release.
+    """
 
     def __init__(
         self,
@@ -57,6 +67,7 @@ class SqliteResponseCache(Closing):
         )
 
     def get(self, key: str) -> bytes | None:
+        """What was put under `key`, or `None` if nothing was or it has expired."""
         row: tuple[bytes] | None = None
         try:
             with self._reader.read() as db:
@@ -70,6 +81,7 @@ class SqliteResponseCache(Closing):
         return None if row is None else row[0]
 
     def put(self, key: str, value: bytes, ttl: float | None) -> None:
+        """Keep `value` under `key` for `ttl` seconds. With `None` it never expires."""
         size = 2 * len(key) + len(value) + _ROW_BYTES  # the key is in its index too
         with self._database.write() as db:
             now = self._clock()
@@ -86,5 +98,6 @@ class SqliteResponseCache(Closing):
             )
 
     def close(self) -> None:
+        """Close the file. An engine does not do this for you."""
         self._database.close()
         self._reader.close()

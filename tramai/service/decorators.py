@@ -49,7 +49,17 @@ def ai_service(
     system: str | None = None, **settings: Unpack[SettingKeywords]
 ) -> Callable[[Class], Class]: ...
 def ai_service(system: Any = None, **settings: Any) -> Any:
-    """Mark a Protocol as a service. `system` is a template, and `settings` apply to all its operations."""
+    """Mark a Protocol as a service, whose methods are model calls. `create` reports any mistake in it.
+
+        @ai_service(system="You are a billing assistant.", model="openai:gpt-6-luna")
+        class Billing(Protocol):
+            @operation("Extract the invoice.")
+            def extract(self, text: str) -> Invoice: ...
+
+    Args:
+        system: The system prompt of all its operations. It is a template, and may use their parameters.
+        **settings: Such as `model`, `timeout` or `tools`. They hold for each operation that sets no other.
+    """
     if isinstance(system, type):
         return ai_service()(system)
 

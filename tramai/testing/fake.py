@@ -43,12 +43,14 @@ class FakeProvider:
         self.requests: list[ModelRequest] = []
 
     async def complete(self, request: ModelRequest, /) -> ModelResponse:
+        """Note `request`, and give the next reply. Raises an `AssertionError` if none is left."""
         reply = await _arrived(await self._next(request))
         if isinstance(reply, Streamed):
             return _joined(request, [await _arrived(piece) for piece in reply.pieces])
         return _response(request, reply)
 
     async def stream(self, request: ModelRequest, /) -> AsyncIterator[str | Reasoning | ModelResponse]:
+        """As `complete`, but yields the reply to `request` word by word, or in the pieces of `streamed`."""
         reply = await _arrived(await self._next(request))
         if isinstance(reply, Streamed):
             given = []

@@ -68,10 +68,12 @@ class ReplayProvider:
         )
 
     def check(self, model: str) -> None:
+        """While recording, let `record_from` check that it can serve `model`."""
         if hasattr(self._source, "check"):
             self._source.check(self._own_name(model))
 
     async def prepare(self, model: str) -> None:
+        """While recording, let `record_from` get `model` ready."""
         if hasattr(self._source, "prepare"):
             with recording():
                 await self._source.prepare(self._own_name(model))
@@ -87,6 +89,7 @@ class ReplayProvider:
             return modes.get(case)
 
     async def complete(self, request: ModelRequest, /) -> ModelResponse:
+        """The recorded reply to `request`, or while recording the reply of `record_from`."""
         if self._source is None:
             return _ending(self._recorded(request))
         with self._taking(request) as reply, recording():
@@ -95,6 +98,7 @@ class ReplayProvider:
             return response
 
     async def stream(self, request: ModelRequest, /) -> AsyncIterator[str | Reasoning | ModelResponse]:
+        """As `complete`, but yields the reply to `request` in its pieces."""
         if self._source is None:
             reply = self._recorded(request)
             for piece in reply.pieces or ():

@@ -22,7 +22,7 @@ class Streamed:
 
 
 def tool_call(name: str, /, **arguments: Any) -> ToolCall:
-    """A reply that calls the tool `name`. A list of these is one reply that calls several."""
+    """A reply that calls the tool `name` with `arguments`. A list of these is one reply with several."""
     if not isinstance(name, str):
         raise ConfigurationError(f"tool_call takes the tool's name as text, not {name!r}.")
     return ToolCall("", name, to_json(arguments).decode())  # the engine numbers calls that have no id

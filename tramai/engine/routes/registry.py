@@ -12,9 +12,17 @@ from tramai.service.settings import is_models
 
 @dataclass(frozen=True, slots=True)
 class ProviderRegistry:
-    """`providers` are the prefixes of "provider:model", and `models` are aliases for routes.
+    """Names for providers, and for lists of models.
 
-    Without `providers`, the known prefixes are set up from the environment. With them, no other is reached.
+        ProviderRegistry({"eu": OpenAIProvider(base_url=url)}, {"smart": ["eu:large", "eu:small"]})
+
+    Args:
+        providers: By the prefix of "provider:model". No other prefix is then reached. Without them, the
+            known prefixes are set up from the environment.
+        models: Aliases, each for a model, a `Pool`, or a list of fallbacks.
+
+    Raises:
+        ConfigurationError: One, with every name, provider or alias that is not valid.
     """
 
     providers: Mapping[str, Provider] | None = None

@@ -27,7 +27,11 @@ class Stream(AsyncIterator[T_co]):
         return self._cursor.call.tally.report
 
     async def start(self) -> None:
-        """Wait for the first piece, which iteration then yields, or raise the error that came instead."""
+        """Send the request and wait for the first piece, which iteration then yields.
+
+        Raises:
+            TramaiError: The call failed before its first piece. A web handler can still answer with an error.
+        """
         cursor = self._cursor
         if not cursor.has_started:
             await self._fill()

@@ -72,10 +72,12 @@ class LocalProvider:
         return f"LocalProvider(context_size={self._context_size})"
 
     def check(self, model: str) -> None:
+        """Raise `ConfigurationError` if the extra `local` is missing, or if `model` can name no model."""
         require("local", "A local model", *_MODULES)
         files.check_name(model)
 
     def schema_mode(self, model: str, has_tools: bool) -> SchemaMode | None:
+        """How the server enforces a schema for `model`, if it can in a request that `has_tools`."""
         # A grammar for the answer would leave the model no way to call a tool.
         return None if has_tools else SchemaMode("grammar", in_prompt=not _TINY.search(model))
 
@@ -84,12 +86,19 @@ class LocalProvider:
         await self._wire(model)
 
     async def complete(self, request: ModelRequest, /) -> ModelResponse:
+        """Send `request` once, and give the whole reply. Retries and timeouts are the engine's.
+
+        Raises:
+            ProviderError: The request failed, or its reply cannot be read.
+            ConfigurationError: The provider is not set up for it.
+        """
         with _explaining_overflow():
             self._check_length(request)
             wire = await self._wire(request.model)
             return self._explained(await wire.complete(_bounded(request)))
 
     async def stream(self, request: ModelRequest, /) -> AsyncGenerator[str | Reasoning | ModelResponse]:
+        """Send `request` once; yield its text in pieces, then the reply. It raises as `complete` does."""
         with _explaining_overflow():
             self._check_length(request)
             wire = await self._wire(request.model)
