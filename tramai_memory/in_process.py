@@ -14,7 +14,21 @@ _MAX_TURNS = 1000  # so that a conversation that never ends cannot fill the proc
 
 
 class MessageWindowChatMemory:
-    """Keeps the `max_conversations` that were used last, up to 1,000 turns of each, and loads a window."""
+    """Chat memory inside this process, for tests and single workers. It is lost at a restart.
+
+    It keeps the last 1,000 turns of each conversation, or `max_messages` turns if that is more.
+
+    Example:
+        engine = TramaiEngine(provider, memory=MessageWindowChatMemory(max_messages=40))
+
+    Args:
+        max_messages: How many of the newest messages the model is shown, in whole turns.
+        max_tokens: A further limit on that window, by estimate.
+        max_conversations: How many it keeps. Past that, the one that was used longest ago is forgotten.
+
+    Raises:
+        ConfigurationError: A limit is not a positive whole number.
+    """
 
     _runs_inline = True
 
@@ -26,17 +40,30 @@ class MessageWindowChatMemory:
         self._turns: LRUCache[str, deque[Sequence[Message]]] = LRUCache(max_conversations)
 
     def load(self, id: str) -> list[Message]:
-        """The newest turns that fit the window."""
+        """The newest turns that fit the window.
+
+        Args:
+            id: The conversation's key in the store. The engine makes it from the namespace and the id.
+        """
         with STATE_LOCK:
             return flat(self._window.select(reversed(self._turns.get(id, ()))))
 
     def history(self, id: str) -> list[Message]:
-        """All that is kept of the conversation, oldest first."""
+        """All that is kept of the conversation, oldest first.
+
+        Args:
+            id: The conversation's key in the store. The engine makes it from the namespace and the id.
+        """
         with STATE_LOCK:
             return flat(self._turns.get(id, ()))
 
     def append(self, id: str, messages: Sequence[Message]) -> None:
-        """Store one turn."""
+        """Store one turn.
+
+        Args:
+            id: The conversation's key in the store. The engine makes it from the namespace and the id.
+            messages: The prompt, any tool calls with their results, and the answer.
+        """
         if messages:
             with STATE_LOCK:
                 turns = self._turns.setdefault(id, deque())
@@ -45,6 +72,10 @@ class MessageWindowChatMemory:
                     turns.popleft()
 
     def clear(self, id: str) -> None:
-        """Forget the conversation."""
+        """Forget the conversation.
+
+        Args:
+            id: The conversation's key in the store. The engine makes it from the namespace and the id.
+        """
         with STATE_LOCK:
             self._turns.pop(id, None)

@@ -28,9 +28,21 @@ end
 
 
 class RedisChatMemory(ExpiringStore):
-    """Keeps every turn and loads a window. A conversation expires `ttl` seconds after its last turn.
+    """Keeps every turn and loads a window. Any number of machines may share it. Needs the `redis` extra.
 
-    `url_or_client` is a URL or a redis-py client: plain or asyncio, standalone, Sentinel or Cluster.
+    Example:
+        engine = TramaiEngine(provider, memory=RedisChatMemory("redis://cache:6379/0", ttl=86_400))
+
+    Args:
+        url_or_client: A URL, or a redis-py client: plain or asyncio, standalone, Sentinel or Cluster. A
+            client stays yours to close.
+        prefix: What each of its keys starts with.
+        ttl: Seconds after its last turn at which a conversation expires. By default it never does.
+        max_messages: How many of the newest messages the model is shown, in whole turns.
+        max_tokens: A further limit on that window, by estimate.
+
+    Raises:
+        ConfigurationError: An argument is not valid, or the extra is not installed.
     """
 
     _kind, _contents, _purpose = "memory", "turns", "chat memory"
@@ -48,7 +60,14 @@ class RedisChatMemory(ExpiringStore):
         super().__init__(url_or_client, prefix=prefix, ttl=ttl)
 
     async def load(self, id: str) -> list[Message]:
-        """The newest turns that fit the window."""
+        """The newest turns that fit the window.
+
+        Args:
+            id: The conversation's key in the store. The engine makes it from the namespace and the id.
+
+        Raises:
+            StoreError: Redis failed, or a stored turn is damaged or from a newer release.
+        """
         key = self._key(id)
         count = min(self._window.max_messages // 2 + 1, _FIRST_READ)  # most turns have two messages
         while True:  # each read starts from the end, so that the window comes from one moment
@@ -59,18 +78,40 @@ class RedisChatMemory(ExpiringStore):
             count *= 4
 
     async def history(self, id: str) -> list[Message]:
-        """The whole conversation, oldest first."""
+        """The whole conversation, oldest first.
+
+        Args:
+            id: The conversation's key in the store. The engine makes it from the namespace and the id.
+
+        Raises:
+            StoreError: Redis failed, or a stored turn is damaged or from a newer release.
+        """
         key = self._key(id)
         stored = await self._server.command("LRANGE", key, 0, -1)
         return await off_the_loop(flat, (turns.decode(turn, place(key)) for turn in stored))
 
     async def append(self, id: str, messages: Sequence[Message]) -> None:
-        """Store one turn, whole and once."""
+        """Store one turn, whole and once.
+
+        Args:
+            id: The conversation's key in the store. The engine makes it from the namespace and the id.
+            messages: The prompt, any tool calls with their results, and the answer.
+
+        Raises:
+            StoreError: Redis failed, or a stored turn is damaged or from a newer release.
+        """
         if messages:
             await self._write(id, turns.encode(messages), self._expiry)
 
     async def clear(self, id: str) -> None:
-        """Delete the conversation."""
+        """Delete the conversation.
+
+        Args:
+            id: The conversation's key in the store. The engine makes it from the namespace and the id.
+
+        Raises:
+            StoreError: Redis failed, or a stored turn is from a newer release.
+        """
         await self._write(id)
 
     async def _write(self, id: str, *turn_and_expiry: Argument) -> None:

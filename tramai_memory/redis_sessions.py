@@ -34,15 +34,32 @@ redis.call('UNLINK', KEYS[1])
 
 
 class RedisSessionStore(ExpiringStore):
-    """Keeps the sessions of flows. A session expires `ttl` seconds after its last save.
+    """Keeps the sessions of flows. Any number of machines may share it. Needs the `redis` extra.
 
-    `url_or_client` is a URL or a redis-py client: plain or asyncio, standalone, Sentinel or Cluster.
+    Example:
+        runner = FlowRunner(sessions=RedisSessionStore("redis://cache:6379/0"))
+
+    Args:
+        url_or_client: A URL, or a redis-py client: plain or asyncio, standalone, Sentinel or Cluster. A
+            client stays yours to close.
+        prefix: What each of its keys starts with.
+        ttl: Seconds after its last save at which a session expires. By default it never does.
+
+    Raises:
+        ConfigurationError: An argument is not valid, or the extra is not installed.
     """
 
     _kind, _contents, _purpose = "session", "values", "session store"
 
     async def load(self, id: str) -> dict[str, Any]:
-        """The session, which is empty if it was never saved."""
+        """The session, which is empty if it was never saved.
+
+        Args:
+            id: The session's key in the store. A runner makes it from the namespace and the id.
+
+        Raises:
+            StoreError: Redis failed, or the session is damaged or from a newer release.
+        """
         key = self._key(id)
         stored = await self._server.script(_LOAD, [key])
         fields = dict(zip(stored[::2], stored[1::2], strict=True))
@@ -51,12 +68,29 @@ class RedisSessionStore(ExpiringStore):
         return sessions.decode(fields.items(), place(key))
 
     async def save(self, id: str, changed: Mapping[str, Any], removed: Sequence[str] = ()) -> None:
-        """Set and remove these keys together and once, and leave the others."""
+        """Set and remove these keys together and once, and leave the others.
+
+        Args:
+            id: The session's key in the store. A runner makes it from the namespace and the id.
+            changed: The keys to set, with plain JSON values.
+            removed: The keys to delete.
+
+        Raises:
+            ConfigurationError: A key is no `str`, or a value is not plain JSON. Nothing is saved.
+            StoreError: Redis failed, or the session is damaged or from a newer release.
+        """
         writes = sessions.encode(changed, removed)
         await self._write(_SAVE, id, self._expiry, *chain.from_iterable(writes.items()))
 
     async def clear(self, id: str) -> None:
-        """Delete the session."""
+        """Delete the session.
+
+        Args:
+            id: The session's key in the store. A runner makes it from the namespace and the id.
+
+        Raises:
+            StoreError: Redis failed, or the session is from a newer release.
+        """
         await self._write(_CLEAR, id)
 
     async def _write(self, script: str, id: str, *arguments: Argument) -> None:

@@ -36,19 +36,41 @@ class SqlChatMemory(SqlStore):
     _ERASE: str
 
     def load(self, id: str) -> list[Message]:
-        """The newest turns that fit the window."""
+        """The newest turns that fit the window.
+
+        Args:
+            id: The conversation's key in the store. The engine makes it from the namespace and the id.
+
+        Raises:
+            StoreError: The database failed, or a stored turn is damaged or from a newer release.
+        """
         most = min(self._window.max_messages, _ALL)  # a turn has at least one message
         with self._reading() as db, closing(db.execute(self._NEWEST_FIRST, (digest(id), most))) as rows:
             return flat(self._window.select(turns.decode(turn, self._place) for (turn,) in rows))
 
     def history(self, id: str) -> list[Message]:
-        """The whole conversation, oldest first."""
+        """The whole conversation, oldest first.
+
+        Args:
+            id: The conversation's key in the store. The engine makes it from the namespace and the id.
+
+        Raises:
+            StoreError: The database failed, or a stored turn is damaged or from a newer release.
+        """
         with self._reading() as db:
             rows = db.execute(self._NEWEST_FIRST, (digest(id), _ALL)).fetchall()
         return flat(turns.decode(turn, self._place) for (turn,) in reversed(rows))
 
     def append(self, id: str, messages: Sequence[Message]) -> None:
-        """Store one turn, whole or not at all."""
+        """Store one turn, whole or not at all.
+
+        Args:
+            id: The conversation's key in the store. The engine makes it from the namespace and the id.
+            messages: The prompt, any tool calls with their results, and the answer.
+
+        Raises:
+            StoreError: The database failed, or a stored turn is damaged or from a newer release.
+        """
         if not messages:
             return
         turn = turns.encode(messages)
@@ -58,7 +80,14 @@ class SqlChatMemory(SqlStore):
             db.execute("INSERT INTO tramai_turns (conversation, turn) VALUES (?, ?)", (digest(id), turn))
 
     def clear(self, id: str) -> None:
-        """Delete the conversation. SQLite also overwrites its text in the file and in the file's log."""
+        """Delete the conversation. SQLite also overwrites its text in the file and in the file's log.
+
+        Args:
+            id: The conversation's key in the store. The engine makes it from the namespace and the id.
+
+        Raises:
+            StoreError: The database failed, or a stored turn is from a newer release.
+        """
         with self._writing(id) as db:
             for (newest,) in db.execute(self._NEWEST_FIRST, (digest(id), 1)).fetchall():
                 turns.refuse_newer(newest, self._place)
@@ -73,13 +102,30 @@ class SqlSessionStore(SqlStore):
     _ERASE: str
 
     def load(self, id: str) -> dict[str, Any]:
-        """The session, which is empty if it was never saved."""
+        """The session, which is empty if it was never saved.
+
+        Args:
+            id: The session's key in the store. A runner makes it from the namespace and the id.
+
+        Raises:
+            StoreError: The database failed, or the session is damaged.
+        """
         with self._reading() as db:
             rows = db.execute(self._LOAD, (digest(id),)).fetchall()
         return sessions.decode(rows, self._place)
 
     def save(self, id: str, changed: Mapping[str, Any], removed: Sequence[str] = ()) -> None:
-        """Set and remove these keys together, and leave the others."""
+        """Set and remove these keys together, and leave the others.
+
+        Args:
+            id: The session's key in the store. A runner makes it from the namespace and the id.
+            changed: The keys to set, with plain JSON values.
+            removed: The keys to delete.
+
+        Raises:
+            ConfigurationError: A key is no `str`, or a value is not plain JSON. Nothing is saved.
+            StoreError: The database failed.
+        """
         writes, session = sessions.encode(changed, removed), digest(id)
         with self._writing(id) as db:
             db.executemany(f"{self._ERASE} AND key_digest = ?", [(session, digest(key)) for key in writes])
@@ -89,7 +135,14 @@ class SqlSessionStore(SqlStore):
             )
 
     def clear(self, id: str) -> None:
-        """Delete the session. SQLite also overwrites its text, earlier values too, in the file and log."""
+        """Delete the session. SQLite also overwrites its text, earlier values too, in the file and log.
+
+        Args:
+            id: The session's key in the store. A runner makes it from the namespace and the id.
+
+        Raises:
+            StoreError: The database failed.
+        """
         with self._writing(id) as db:
             db.execute(self._ERASE, (digest(id),))
         self._forget_erased("session")

@@ -36,6 +36,7 @@ class _InFile(SqlStore):
         self._place = str(self._database.path)
 
     def close(self) -> None:
+        """Close the file. An engine or a runner leaves that to you."""
         self._database.close()
 
     def _reading(self) -> AbstractContextManager["Connection"]:
@@ -56,7 +57,21 @@ class _InFile(SqlStore):
 
 
 class SqliteChatMemory(_InFile, SqlChatMemory):
-    """Keeps every turn and loads a window. Threads and processes of one machine may share the file."""
+    """Keeps every turn and loads a window. Threads and processes of one machine may share the file.
+
+    Example:
+        with SqliteChatMemory("chat.db") as memory, TramaiEngine(provider, memory=memory) as engine:
+            engine.create(Support).chat("ticket-7", "Hello.")
+
+    Args:
+        path: A file on a local disk, which is made if it is missing. It may also hold your own tables.
+        max_messages: How many of the newest messages the model is shown, in whole turns.
+        max_tokens: A further limit on that window, by estimate.
+
+    Raises:
+        ConfigurationError: An argument is not valid.
+        StoreError: The file cannot be opened, is damaged, or is from a newer release.
+    """
 
     _NEWEST_FIRST = (
         "SELECT CAST(ifnull(turn, '') AS BLOB) FROM tramai_turns WHERE conversation = ?"
@@ -72,7 +87,18 @@ class SqliteChatMemory(_InFile, SqlChatMemory):
 
 
 class SqliteSessionStore(_InFile, SqlSessionStore):
-    """Keeps the sessions of flows. Threads and processes of one machine may share the file."""
+    """Keeps the sessions of flows. Threads and processes of one machine may share the file.
+
+    Example:
+        runner = FlowRunner(sessions=SqliteSessionStore("sessions.db"))
+
+    Args:
+        path: A file on a local disk, which is made if it is missing. It may also hold your own tables.
+
+    Raises:
+        ConfigurationError: The path is not valid.
+        StoreError: The file cannot be opened, is damaged, or is from a newer release.
+    """
 
     _LOAD = (
         "SELECT CAST(ifnull(key, '') AS BLOB), CAST(ifnull(value, '') AS BLOB) FROM tramai_sessions"

@@ -88,21 +88,54 @@ class SummaryChatMemory:
         self._store, self._summarise, self._max_tokens = store, summarise, max_tokens
 
     async def load(self, id: str) -> list[Message]:
-        """The summary, and the turns after it. If they have outgrown the window, it first summarises."""
+        """The summary, and the turns after it. If they have outgrown the window, it first summarises.
+
+        Args:
+            id: The conversation's key in the store. The engine makes it from the namespace and the id.
+
+        Raises:
+            ConfigurationError: The id starts with `%summary:`, which no key of the engine's does.
+            StoreError: The wrapped store failed, or the summary is from a newer release.
+        """
         options = CURRENT.get()
         with applied(options.inherited(options.deadline_at)):
             return await self._load_within(id, math.inf)
 
     async def history(self, id: str) -> list[Message]:
-        """The whole conversation, oldest first, with no summary."""
+        """The whole conversation, oldest first, with no summary.
+
+        Args:
+            id: The conversation's key in the store. The engine makes it from the namespace and the id.
+
+        Raises:
+            ConfigurationError: The id starts with `%summary:`, which no key of the engine's does.
+            StoreError: The wrapped store failed.
+        """
         return list(await call_store(getattr(self._store, "history", self._store.load), _checked(id)))
 
     async def append(self, id: str, messages: Sequence[Message]) -> None:
-        """Store one turn."""
+        """Store one turn.
+
+        Args:
+            id: The conversation's key in the store. The engine makes it from the namespace and the id.
+            messages: The prompt, any tool calls with their results, and the answer.
+
+        Raises:
+            ConfigurationError: The id starts with `%summary:`, which no key of the engine's does.
+            StoreError: The wrapped store failed.
+        """
         await call_store(self._store.append, _checked(id), messages)
 
     async def clear(self, id: str) -> None:
-        """Delete the conversation and its summary."""
+        """Delete the conversation and its summary.
+
+        Args:
+            id: The conversation's key in the store. The engine makes it from the namespace and the id.
+
+        Raises:
+            ConfigurationError: The id starts with `%summary:`, which no key of the engine's does.
+            StoreError: The wrapped store failed.
+        """
         await call_store(self._store.clear, _checked(id))
         await call_store(self._store.clear, _KEY + id)
 

@@ -78,10 +78,19 @@ def _expect_whole(messages: list[Message]) -> list[str]:
 
 
 class ChatMemoryContract:
-    """Subclass this under pytest, with a fixture `memory` that gives an empty store, plain or async.
+    """The tests that a chat memory should pass. Subclass it under pytest.
 
-    A store that must be opened on the test's event loop is given as an async context manager.
-    `max_messages` is the store's window, at least 8, or `None` if it loads everything.
+    Give the subclass a fixture `memory` that returns an empty store, plain or async. If the store must be
+    opened on the test's event loop, return an async context manager that gives it.
+
+    Example:
+        class TestMyMemory(ChatMemoryContract):
+            @pytest.fixture
+            def memory(self):
+                return MyMemory()
+
+    Attributes:
+        max_messages: The store's window, at least 8, or `None` if it loads everything.
     """
 
     max_messages: int | None = 20

@@ -42,9 +42,13 @@ class Request:
 
 
 def read_request(body: "bytes | str | Mapping[str, Any] | RunAgentInput", /) -> Request:
-    """Read the body of an AG-UI request. All of it is the client's word.
+    """Read the body of an AG-UI request. The client wrote all of it, so trust none of it.
 
     The client's system, developer, reasoning and activity messages are left out.
+
+    Example:
+        request = read_request(await http.body())
+        stream = support.chat(request.history, request.text)
 
     Args:
         body: JSON text, the data in it, or a `RunAgentInput`.
@@ -53,7 +57,8 @@ def read_request(body: "bytes | str | Mapping[str, Any] | RunAgentInput", /) -> 
         Its `history`, `text` and `answers`, with the `pause_id` that those belong to.
 
     Raises:
-        ConfigurationError: It is no valid request, or has neither a user's message nor answers.
+        ConfigurationError: It is no valid request, it has neither a user's message nor answers, or the
+            `ag-ui` extra is not installed.
     """
     require("ag-ui", "tramai.ag_ui", "ag_ui")
     from ag_ui.core import RunAgentInput

@@ -129,7 +129,12 @@ class Result(Generic[T_co]):
 
 @dataclass(frozen=True)
 class Partial(Generic[T_co]):
-    """A snapshot of a streamed value: `data` is the JSON so far, and `value` is set on the last only."""
+    """A snapshot of a streamed value.
+
+    Attributes:
+        data: The JSON so far, as plain data. It has not been validated.
+        value: The whole, valid answer on the last snapshot, and `None` before it.
+    """
 
     data: Any
     value: T_co | None = None
@@ -137,7 +142,11 @@ class Partial(Generic[T_co]):
 
 @dataclass(frozen=True, slots=True)
 class Token:
-    """A piece of streamed text."""
+    """A piece of streamed text.
+
+    Attributes:
+        text: The new piece alone. Join the pieces to get the text so far.
+    """
 
     text: str
 

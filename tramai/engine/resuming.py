@@ -20,12 +20,13 @@ def resume(
 ) -> R:
     """Go on with a call that raised `ApprovalRequired`, in any process, under the options now in force.
 
+    A state is not signed, and can be resumed twice. Keep it on the server, and claim it once.
+
+    Example:
         try:
             reply = support.chat(text, user)
         except ApprovalRequired as paused:
             reply = resume(support.chat, paused.state, {paused.calls[0].id: True}, user=user)
-
-    A state is not signed, and can be resumed twice. Keep it on the server, and claim it once.
 
     Args:
         method: The method that paused, of a service that an engine has created.
@@ -37,8 +38,8 @@ def resume(
         What `method` returns: a value, a coroutine or a stream. It may pause again.
 
     Raises:
-        ConfigurationError: An answer or an argument is missing or wrong, or the state is of another method
-            or namespace. Nothing has run.
+        ConfigurationError: An answer or an argument is missing or wrong, the state is of another method or
+            namespace, or the paused call's `api_keys` or tools are missing. Nothing has run.
         StoreError: The state is damaged, or a newer release wrote it.
     """
     target, proxy = getattr(method, "__func__", None), getattr(method, "__self__", None)

@@ -21,7 +21,7 @@ class SessionStore(Protocol):
 
 
 class InMemorySessionStore:
-    """Keeps every session for as long as the process runs."""
+    """Keeps every session for as long as the process runs. A `FlowRunner` has one by default."""
 
     _runs_inline = True
 
@@ -29,18 +29,35 @@ class InMemorySessionStore:
         self._sessions: dict[str, dict[bytes, bytes]] = {}
 
     def load(self, id: str) -> dict[str, Any]:
-        """The session, which is empty if it was never saved."""
+        """The session, which is empty if it was never saved.
+
+        Args:
+            id: The session's key in the store. A runner makes it from the namespace and the id.
+        """
         return decode(self._sessions.get(id, {}).items(), "this process")
 
     def save(self, id: str, changed: Mapping[str, Any], removed: Sequence[str] = ()) -> None:
-        """Set and remove these keys together, and leave the others."""
+        """Set and remove these keys together, and leave the others.
+
+        Args:
+            id: The session's key in the store. A runner makes it from the namespace and the id.
+            changed: The keys to set, with plain JSON values.
+            removed: The keys to delete.
+
+        Raises:
+            ConfigurationError: A key is no `str`, or a value is not plain JSON. Nothing is saved.
+        """
         writes = encode(changed, removed)
         with STATE_LOCK:
             merged = self._sessions.get(id, {}) | writes
             self._sessions[id] = {key: value for key, value in merged.items() if value}
 
     def clear(self, id: str) -> None:
-        """Forget the session."""
+        """Forget the session.
+
+        Args:
+            id: The session's key in the store. A runner makes it from the namespace and the id.
+        """
         with STATE_LOCK:
             self._sessions.pop(id, None)
 

@@ -24,7 +24,15 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class SideEffect(enum.Enum):
-    """What a tool does to the world. `NONE` and `READ_ONLY` tools of one round run side by side."""
+    """What a tool does to the world, as in `@tool(side_effect=SideEffect.READ_ONLY)`.
+
+    Attributes:
+        NONE: It only computes. Such calls of one round run side by side.
+        READ_ONLY: It reads, and changes nothing. Such calls run side by side too.
+        WRITE: It changes something. It runs alone and in order. If a corrected model or a fallback repeats
+            the call, it gets the earlier result.
+        UNKNOWN: The default, which is treated as `WRITE`.
+    """
 
     NONE = "none"
     READ_ONLY = "read_only"
@@ -33,17 +41,32 @@ class SideEffect(enum.Enum):
 
 
 class ToolError(TramaiError):
-    """Raise this in a tool to tell the model what went wrong. Of other exceptions it sees only the type."""
+    """Raise this in a tool to tell the model what went wrong. Of other exceptions it sees only the type.
+
+    The call goes on: the model gets the error's text as the tool's result. So put no secret in it.
+
+    Example:
+        raise ToolError(f"There is no order {number}. Ask the user for the number on the receipt.")
+    """
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ToolContext(CallContext):
     """The call that a tool is part of. A parameter of this type is filled in, and hidden from the model.
 
+    It also has the attributes of a `CallContext`: `service`, `method`, `call_id`, `namespace`,
+    `conversation_id` and `metadata`.
+
+    Example:
+        def refund(order: int, context: ToolContext) -> str:
+            return payments.refund(context.namespace, order, key=context.idempotency_key)
+
     Attributes:
+        tool_call_id: The `id` of this `ToolCall`.
+        side_effect: What the tool declares, so that the engine's `approve` can decide by it.
         idempotency_key: Differs for every tool call, and is the same each time that one is resumed.
         run_id: The run whose stage made the call, or `None` outside a flow.
-        step_id: Likewise, the step.
+        step_id: The step of that run, or `None` outside a flow.
     """
 
     tool_call_id: str = ""
@@ -154,12 +177,14 @@ def tool(
 ) -> Any:
     """Add detail to a function that is used as a tool. It stays an ordinary function.
 
+    Around a function that is a tool already, it keeps each trait that is left at its default here.
+
+    Example:
         @tool(side_effect=SideEffect.WRITE, needs_approval=lambda amount: amount > 50)
         def refund(order: int, amount: float) -> str: ...
 
-    Around a function that is a tool already, it keeps each trait that is left at its default here.
-
     Args:
+        function: The function, where `@tool` is written without parentheses.
         name: What the model calls it, in place of the function's name.
         idempotent: Whether it may be tried once more after an exception or a crash.
         side_effect: What it does to the world. Tools that only read run side by side.
@@ -167,7 +192,11 @@ def tool(
         needs_approval: Whether a call pauses for a person: `True`, or a plain or async function of any of
             the tool's parameters by name.
         final: Whether its result, if it is valid as the method's return type, ends the turn as the answer.
-        thread: `"caller"` runs a plain tool of a blocking call on the caller's own thread.
+        thread: `"caller"` runs a plain tool of a blocking call on the caller's own thread, and so inside
+            its database transaction.
+
+    Returns:
+        The function, ready to list in `tools=`. Without `function`, a decorator that gives it.
 
     Raises:
         ConfigurationError: An argument has the wrong type, or `thread` is given with `timeout`.

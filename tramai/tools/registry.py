@@ -102,7 +102,13 @@ class Toolbox:
 
 
 class ToolRegistry:
-    """`engine.tools`: the tools that operations can list by name."""
+    """`engine.tools`: the tools that operations can list by name.
+
+    `name in engine.tools` says whether a function has that name. An MCP server's tools do not count.
+
+    Example:
+        engine.tools.register(count_stock, name="stock")  # now an operation can list tools=["stock"]
+    """
 
     def __init__(self, toolbox: Toolbox) -> None:
         self._toolbox = toolbox
@@ -119,8 +125,22 @@ class ToolRegistry:
     ) -> Function:
         """Add a tool, or replace the one of that name for later calls.
 
-        With a JSON `schema`, the arguments are validated by it and passed as keywords.
-        `needs_approval` is as for `@tool`.
+        Register a name before creating a service that lists it.
+
+        Args:
+            function: A plain or async function, a bound method, a `partial` or a service's method.
+            name: What operations list it as. By default its `@tool` name, or else the function's.
+            description: What the model is told that it does. By default it comes from the docstring.
+            schema: A JSON Schema of an object, in place of the signature. The arguments are validated by it
+                and passed as keywords. It needs the `jsonschema` extra.
+            needs_approval: Whether a call pauses for a person, as for `@tool`.
+
+        Returns:
+            `function` unchanged, so this also works as a decorator.
+
+        Raises:
+            ConfigurationError: The function has no name or a parameter that no model could fill, or `schema`
+                or `needs_approval` is not valid.
         """
         check_needs_approval(needs_approval)
         made = function_tool(

@@ -16,9 +16,26 @@ from tramai.tools.mcp.target import Target
 class McpTools(ToolSource):
     """An MCP server's tools, which operations list as `"name.tool"`, or all together as `"name.*"`.
 
-    The server is started by `command`, or reached at `url`, on first use. `timeout` limits each tool call.
-    `needs_approval` is `True` for all its tools, or a list of the names of those that pause for a person.
-    With `attachments`, the model sees the images and documents in a result, and not only a note of them.
+    The server is started or reached on first use, and closing the engine ends the connection. It needs the
+    `mcp` extra.
+
+    Example:
+        files = McpTools("files", command=["python", "server.py"], needs_approval=["delete"])
+        engine = TramaiEngine(provider, tools=[files])
+
+    Args:
+        name: The prefix of its tools' names. It has no dot.
+        command: The program and its arguments, run without a shell. Give this or `url`.
+        url: A Streamable HTTP endpoint.
+        env: Variables for the program, which inherits only a few of yours, such as `HOME` and `PATH`.
+        headers: Sent with each request to `url`.
+        timeout: Seconds for each tool call.
+        needs_approval: `True` if all its tools pause for a person, or the names of those that do.
+        attachments: Whether the model sees the images and documents in a result, or only a note of them.
+
+    Raises:
+        ConfigurationError: An argument is not valid, both or neither of `command` and `url` are given, or the
+            extra is not installed.
     """
 
     def __init__(
