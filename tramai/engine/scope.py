@@ -2,12 +2,13 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol
 
 from tramai.core.messages import ToolCall
+from tramai.core.variables import Assigned
 from tramai.engine.send.limits import Charge, Tally
 from tramai.engine.turn_state import ToolResult, Turn
 from tramai.service.definition import Operation
@@ -61,10 +62,5 @@ class Scope(NamedTuple):
 SCOPE: ContextVar[Scope | None] = ContextVar("tramai_scope", default=None)
 
 
-@contextmanager
-def inside(scope: Scope | None) -> Iterator[None]:
-    token = SCOPE.set(scope)
-    try:
-        yield
-    finally:
-        SCOPE.reset(token)
+def inside(scope: Scope | None) -> Assigned[Scope | None]:
+    return Assigned(SCOPE, scope)

@@ -1,8 +1,7 @@
 """Options that a caller sets around calls."""
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar, Token
 from dataclasses import dataclass, field
 from typing import Any, Literal, Unpack
@@ -11,6 +10,7 @@ from tramai.core.checks import expect, sift
 from tramai.core.errors import ConfigurationError
 from tramai.core.plugins import Observer
 from tramai.core.protocols.allowance import BaseAllowance
+from tramai.core.variables import Assigned
 from tramai.service.api_keys import ApiKeys, api_keys_problem
 from tramai.service.settings import SETTING_CHECKS, SettingKeywords, optional_text, overlaid
 
@@ -105,13 +105,8 @@ NO_OPTIONS = Options()
 CURRENT: ContextVar[Options] = ContextVar("tramai_options", default=NO_OPTIONS)
 
 
-@contextmanager
-def applied(options: Options) -> Iterator[None]:
-    token = CURRENT.set(options)
-    try:
-        yield
-    finally:
-        CURRENT.reset(token)
+def applied(options: Options) -> Assigned[Options]:
+    return Assigned(CURRENT, options)
 
 
 class _Block:

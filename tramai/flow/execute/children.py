@@ -1,13 +1,14 @@
 """Runs that a step starts, most often through a flow used as a tool. They are cancelled with its run."""
 
 import contextlib
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Protocol
 from weakref import WeakSet
 
 from tramai.concurrency.forks import STATE_LOCK
+from tramai.core.variables import Assigned
 from tramai.flow.results import RunError
 from tramai.flow.stores.base import RunKey
 from tramai.flow.values import Json
@@ -32,14 +33,8 @@ _PARENT: ContextVar[Parent | None] = ContextVar("tramai_parent_step", default=No
 _RUNNERS: WeakSet[Runner] = WeakSet()  # a child may be in another runner's store than its parent
 
 
-@contextlib.contextmanager
-def parenting(parent: Parent) -> Iterator[None]:
-    token = _PARENT.set(parent)
-    try:
-        yield
-    finally:
-        with contextlib.suppress(ValueError):  # its loop was dropped, and it ends in another context
-            _PARENT.reset(token)
+def parenting(parent: Parent) -> Assigned[Parent | None]:
+    return Assigned(_PARENT, parent)
 
 
 def may_start(runner: Runner) -> None:

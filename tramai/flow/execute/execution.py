@@ -178,10 +178,12 @@ class Execution:
         self._spans.follow(event)
         if is_ending:
             self._ending = event
-        else:
+        elif self._unshown or event.kind == "step.paused":
             # A request is shown once it is durable, so that a listener can answer it at once.
             self._unshown.append((self._added if event.kind == "step.paused" else 0, event))
             self._show_what_is_ready()
+        else:
+            self._show(event)
 
     def _show_what_is_ready(self) -> None:
         while self._unshown and self._unshown[0][0] <= self._durable:

@@ -170,8 +170,10 @@ class StageRunner:
     ) -> tuple[dict[str, Json] | Failure, dict[str, Json]]:
         """The data of a completed step, or a failure with what a forensic recording keeps of it."""
         self._output = None
+        seconds = self._settings.timeout
+        timer = None if seconds is None else asyncio.timeout(seconds)
         try:
-            async with asyncio.timeout(self._settings.timeout) as timer:
+            async with timer or contextlib.nullcontext():
                 with self._options():
                     produce = partial(self._produce, value, context)
                     data = await (
@@ -198,9 +200,9 @@ class StageRunner:
             trace = traceback_of(error) if self._step.recording == "forensic" else ""
             return failure, {"output": self._output, "traceback": trace}
 
-    def _is_late(self, timer: asyncio.Timeout) -> bool:
+    def _is_late(self, timer: asyncio.Timeout | None) -> bool:
         """By the clock too, as the timer cannot fire while a stage blocks the loop."""
-        return timer.expired() or self._loop.time() > (timer.when() or math.inf)
+        return timer is not None and (timer.expired() or self._loop.time() > (timer.when() or math.inf))
 
     def _failure(self, error: BaseException, is_late: bool) -> Failure:
         id = self._step.id
@@ -307,9 +309,9 @@ class StageRunner:
 
     def _spent(self) -> dict[str, Json]:
         calls = [call for log in self._logs for call in list(log.calls)]
-        reports = [call.report for call in calls]
-        if not reports:
+        if not calls:
             return {}
+        reports = [call.report for call in calls]
         usage = sum((report.usage for report in reports), NO_USAGE)
         cost = total_cost(report.cost for report in reports)
         if self._checkpoints is not None:

@@ -143,7 +143,8 @@ class History:
         self.results[step], was_pause = event, step in self.requests
         self._running.discard(step)
         for waiting in (self.requests, self.sleeps, self.times, self.awaited, self.failed, self.losses):
-            waiting.pop(step, None)
+            if step in waiting:
+                del waiting[step]
         if event.kind != "step.failed":
             self.unfinished.discard(step)
             self.checkpoints.pop(step, None)

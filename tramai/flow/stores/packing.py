@@ -16,7 +16,7 @@ _HEAD = _LARGE - 1  # what a large value has in common with all that grow out of
 _MANY_ITEMS = 32
 _DEEPEST = 16  # each level reads its values' text once more, so deeper ones are not taken apart
 _RECENT = 8  # values with the same head that may each be growing, as in parallel branches
-_SCALARS = (int, float, type(None))
+_NUMBERS = frozenset((int, float, bool, type(None)))  # never large enough for a reference
 
 
 class _Known(NamedTuple):
@@ -69,6 +69,8 @@ class Packer:
 
     def pack(self, data: dict[str, Any]) -> tuple[Json, list[Json]]:
         """The data with references in it, and the new entries."""
+        if _NUMBERS.issuperset(map(type, data.values())):
+            return data, []
         self._new = []
         return self._parts(data, 0), self._new
 
@@ -78,7 +80,7 @@ class Packer:
         return [self._pack(item, depth + 1) for item in value]
 
     def _pack(self, value: Any, depth: int) -> Json:
-        if isinstance(value, _SCALARS):
+        if type(value) in _NUMBERS:
             return value
         if depth == 1 and isinstance(value, dict) and len(value) <= 2 and "$" not in value:
             return self._parts(value, depth)  # such as a session's changes, whose text need not be made twice

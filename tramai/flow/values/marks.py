@@ -38,6 +38,8 @@ def with_mark(data: Json, mark: str | list[str] | tuple[str, ...]) -> Json:
 
 
 def has_marks(data: Json) -> bool:
+    if type(data) in SCALARS:
+        return False
     if isinstance(data, Zoned | Sparse):
         return True
     if isinstance(data, dict):
@@ -108,8 +110,7 @@ def as_set(data: Json) -> Json:
 
 def stored(key: str, value: Json) -> dict[str, Json]:
     """The part of an event's data that holds `value`. An event has one such value at most."""
-    marks = marks_of(value)
-    return {key: value, "marks": marks} if marks else {key: value}
+    return {key: value, "marks": marks_of(value)} if has_marks(value) else {key: value}
 
 
 def restored(data: Mapping[str, Json], key: str) -> Json:
