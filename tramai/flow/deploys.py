@@ -65,7 +65,7 @@ def check_same_flow(graph: Graph, run_id: str, history: History) -> None:
         raise RunError(
             f"The run {run_id!r} began with the flow {began['flow']!r}, version {began['version']!r}. The "
             "given flow has other names, routes, types or version. Use the old definition, a new run_id, "
-            "or FlowRunner.resume(migrate=True)."
+            "or FlowRunner.resume(migrate=True), which in the command is --migrate."
         )
 
 

@@ -4,8 +4,7 @@ All that route functions decide is kept in a record, the data of a `route.taken`
 made from the record alone. So a resume moves as the run first did.
 """
 
-import contextlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -73,12 +72,16 @@ class Routing:
             for position, edge in enumerate(self.vertex.edges)
             if (edge.handles(failure.code, from_inside=from_inside) if failure else not edge.on_error)
         ]
-        with self._blaming_functions():
+        try:
             for position, edge in edges:
                 if "when" not in edge.hooks or self._ask(edge, "when"):
                     to = self._picked(edge) if "pick" in edge.hooks else list(edge.to)
                     record = {"route": position, "to": to, "join": edge.join}
                     return record | {"handles": failure.code} if failure else record
+        except StepFailed:
+            raise
+        except Exception as error:
+            raise self._route_error(error) from error
         if failure or not edges:
             return None
         message = (
@@ -90,7 +93,7 @@ class Routing:
     def values(self, record: Record, hooks: Collection[str]) -> Record:
         """What those of `remember`, `each` and `send` that are in `hooks` give, as part of a record."""
         edge, values = self.vertex.edges[record["route"]], {}
-        with self._blaming_functions():
+        try:
             if "remember" in hooks:
                 notes = self._ask(edge, "remember")
                 is_list = isinstance(notes, list | tuple)
@@ -102,6 +105,10 @@ class Routing:
                 values |= sending(record, [as_json(item) for item in items])
             elif "send" in hooks:
                 values |= stored("sent", as_json(self._ask(edge, "send")))
+        except StepFailed:
+            raise
+        except Exception as error:
+            raise self._route_error(error) from error
         return values
 
     def move(self, record: Record) -> Move:
@@ -124,16 +131,10 @@ class Routing:
     def _ask(self, edge: Edge, hook: str) -> Any:
         return edge.hooks[hook](self._json if edge.takes_json else self._loaded, self._context)
 
-    @contextlib.contextmanager
-    def _blaming_functions(self) -> Iterator[None]:
-        try:
-            yield
-        except StepFailed:
-            raise
-        except Exception as error:
-            kind = type(error).__name__
-            message = f"A route function of {self.vertex.name!r} raised {kind}: {error}"
-            raise StepFailed(Failure("route_error", self.step_id, message, error_type=kind)) from error
+    def _route_error(self, error: Exception) -> StepFailed:
+        kind = type(error).__name__
+        message = f"A route function of {self.vertex.name!r} raised {kind}: {error}"
+        return StepFailed(Failure("route_error", self.step_id, message, error_type=kind))
 
     def _picked(self, edge: Edge) -> list[str]:
         picked = self._ask(edge, "pick")
