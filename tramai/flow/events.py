@@ -57,8 +57,12 @@ class Event:
     """One thing that happened in a run.
 
     Attributes:
+        kind: Such as "step.completed". The manual's page on flows lists the kinds, with their `data`.
         time: In seconds since 1970.
-        stage: Inside a sub-flow, a path such as "legal/check".
+        step_id: The step, such as "draft#1", or `None` for an event of the whole run.
+        stage: The step's name. Inside a sub-flow, a path such as "legal/check".
+        data: The details, as JSON data.
+        run_id: The run.
         sequence: Its place in the journal, from 1, or `None` if it is not journalled.
     """
 

@@ -97,6 +97,18 @@ class Flow(Declaration, Generic[In, Out]):
         validate: For stages that set none.
         deadline: Seconds from a run's start, pauses included. Past it, the run is cancelled with the
             reason "deadline". An included flow cannot have one.
+
+    Example:
+        ```python
+        flow = Flow("shout", input=str, output=str)
+
+        @flow.stage
+        def upper(text: str) -> str:
+            return text.upper()
+
+        flow.route(START, to=upper)
+        result = await FlowRunner().run(flow, "hello")
+        ```
     """
 
     _has_warned = False
@@ -133,7 +145,15 @@ class Flow(Declaration, Generic[In, Out]):
         *,
         stages: "Mapping[str, Callable[..., Any] | Flow[Any, Any]] | None" = None,
     ) -> "Flow[Any, Any]":
-        """A checked flow from JSON or a dictionary. `stages` has the functions and flows that it may name."""
+        """Build a checked flow from a definition that holds no code.
+
+        Args:
+            spec: JSON text or bytes, or a dictionary.
+            stages: The functions and flows that the definition may name.
+
+        Raises:
+            ConfigurationError: The definition has mistakes. All are listed, with their places.
+        """
         return read_spec(Flow, spec, {} if stages is None else stages)
 
     @classmethod
@@ -180,10 +200,38 @@ class Flow(Declaration, Generic[In, Out]):
     def stage(
         self, function: Any = None, /, *, name: str | None = None, **settings: Unpack[_StageKeywords]
     ) -> Any:
-        """Add a stage. Its first parameter is its input; services and a context are filled in.
+        """Add a plain or async function as a stage. Use it as a decorator, with or without arguments.
 
-        With `checkpoint=True`, its model calls and their tools are journalled as they go. Whenever the
-        step runs again they go on from there, and a tool that needs approval pauses the run.
+        Args:
+            function: Its first parameter is its input. Parameters whose type is a service,
+                `StageContext` or `TramaiEngine` are filled in.
+            name: By default, the function's.
+            **settings: Any of those below.
+
+        Keyword Args:
+            retries (int): Further attempts after a failed one.
+            timeout (float): Seconds for one attempt, with its validator.
+            validate (Callable): A function of the output, and optionally of the context. It refuses
+                the output by returning `False` or raising `Reject`.
+            rerun (bool): `False` fails an interrupted stage as `outcome_unknown`, so it never runs twice.
+            checkpoint (bool): Journal its model calls and tools as they go. When the step runs again
+                they go on from there, and a tool that needs approval pauses the run.
+            tools (Sequence): Replaces the tools of its model calls.
+            skills (Sequence[Skill]): Added to the system prompt of its model calls.
+
+        Returns:
+            The stage, to use in routes. It can still be called like the function.
+
+        Raises:
+            ConfigurationError: A setting is unknown, or `function` is not callable. `check` reports
+                all other mistakes.
+
+        Example:
+            ```python
+            @flow.stage(retries=2, timeout=30)
+            async def draft(brief: str, writer: Writer) -> str:
+                return await writer.draft(brief)
+            ```
         """
         _refuse_unknown("stage", settings, _StageKeywords)
 
@@ -196,7 +244,20 @@ class Flow(Declaration, Generic[In, Out]):
         return add if function is None else add(function)
 
     def include(self, flow: "Flow[Any, T]", *, scope: Scope = "call", name: str | None = None) -> Node[T]:
-        """Add a flow as one step. `scope` says whether it shares notes and session."""
+        """Add another flow as one step.
+
+        Args:
+            flow: The sub-flow.
+            scope: What it shares with this flow: "call" shares the session, "compose" shares the
+                session and the notes, and "delegate" shares neither.
+            name: The step's name. By default, the sub-flow's.
+
+        Returns:
+            The step, to use in routes.
+
+        Raises:
+            ConfigurationError: `flow` is not a `Flow`.
+        """
         if not isinstance(flow, Flow):
             raise ConfigurationError(f"include takes a Flow, not {flow!r}.")
         return self._add(SubFlow(name or flow.name, flow, scope))
@@ -262,7 +323,36 @@ class Flow(Declaration, Generic[In, Out]):
     @overload
     def route(self, source: Source[T], *, to: Places, pick: WithContext[T, object], **more: Any) -> None: ...
     def route(self, source: Place, *, to: Any, on_error: Any = False, **options: Any) -> None:
-        """Say where a stage's output, or with `on_error` its `Failure`, goes. The first match wins."""
+        """Say where a step's output goes. The first route that matches wins.
+
+        A route's functions get the output, and a read-only `StageContext` if they have a second parameter.
+
+        Args:
+            source: A step, its name, or `START`.
+            to: A step, its name or `END`. A list of them is a fork, or the choices of `pick`.
+            on_error: A failure code, a list of them, or `True`. The route then takes the step's
+                `Failure` in place of its output.
+            **options: Any of those below.
+
+        Keyword Args:
+            when (Callable): The route matches only if this gives a true value.
+            send (Callable): Gives what the next step gets, in place of the output.
+            remember (Callable): Gives a note, or a list of notes, to add to `context.notes`.
+            each (Callable): Gives a list. Each item gets a branch of its own.
+            pick (Callable): Gives the name or names, among `to`, to go to.
+            join (Node | str): The stage that gets the list of the branches' results, or `END`.
+            limit (int): How many branches run at once. 128 by default.
+
+        Raises:
+            ConfigurationError: An option is unknown. `check` reports all other mistakes.
+
+        Example:
+            ```python
+            flow.route(review, when=lambda verdict: verdict.ok, to=END)
+            flow.route(split, each=lambda book: book.pages, to=summarise, join=merge)
+            flow.route(signoff, on_error="timeout", to=escalate)
+            ```
+        """
         _refuse_unknown("route", options, _RouteKeywords)
         join, limit = options.pop("join", None), options.pop("limit", None)
         functions = {name: function for name, function in options.items() if function is not None}
@@ -289,7 +379,11 @@ class Flow(Declaration, Generic[In, Out]):
             warnings.warn(f"In the flow {self.name!r}: {misfit}", UserWarning, stacklevel=2)
 
     def to_mermaid(self) -> str:
-        """The stages and routes as a Mermaid flowchart. The flow is checked first."""
+        """The stages and routes as a Mermaid flowchart.
+
+        Raises:
+            ConfigurationError: The flow has mistakes.
+        """
         return to_mermaid(self._graph().outline)
 
     def _graph(self) -> Graph:

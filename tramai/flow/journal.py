@@ -19,12 +19,25 @@ VERSION = 1  # of `to_json`, which has whole values however a store keeps them
 
 @dataclass(frozen=True)
 class Journal:
+    """All that a run has recorded. A runner's `journal` gives one.
+
+    Attributes:
+        run_id: The run.
+        events: Its events, in order.
+
+    Example:
+        ```python
+        journal = await runner.journal("r1")
+        Path("r1.html").write_text(journal.to_html(), encoding="utf-8")
+        ```
+    """
+
     run_id: str
     events: list[Event]
 
     @property
     def status(self) -> str:
-        """ "running" (or interrupted), "paused", "completed", "failed" or "cancelled"."""
+        """One of "running" (or interrupted), "paused", "completed", "failed" and "cancelled"."""
         return History(self.events).status
 
     @property
@@ -34,6 +47,7 @@ class Journal:
         return {event.step_id: event.data["output"] for event in finished if event.step_id}
 
     def to_json(self) -> str:
+        """The whole journal as JSON text, which `from_json` reads back."""
         return to_json(
             {"version": VERSION, "run_id": self.run_id, "events": list(map(fields_of, self.events))}
         ).decode()
@@ -57,6 +71,14 @@ class Journal:
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "Journal":
+        """Read a journal that was saved as JSON.
+
+        Args:
+            text: What `to_json` gave.
+
+        Raises:
+            StoreError: It is no journal, is damaged, or was written by a newer release.
+        """
         try:
             data = from_json(text)
             version, run_id, events = data["version"], data["run_id"], data["events"]

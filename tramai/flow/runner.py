@@ -36,7 +36,29 @@ _BUSY_POLL = 0.02
 
 
 class FlowRunner:
-    """Runs and sessions belong to the current namespace. Without stores, both are kept in this process."""
+    """Runs flows in this process, and keeps a journal of each run.
+
+    Runs and sessions belong to the current namespace. Any method that uses the journal raises
+    `StoreError` if it cannot be read or written.
+
+    Args:
+        engine: Makes the services that stages ask for. Optional if none does.
+        runs: A `SqliteRunStore` or a `PostgresRunStore`. Without one, runs are lost with the process.
+        sessions: A session store. Without one, sessions are lost with the process.
+        recording: How much a journal keeps. "events" is enough to resume a run, "replay" adds inputs and
+            model calls, "forensic" adds failed attempts, and "off" keeps nothing.
+
+    Raises:
+        ConfigurationError: An argument is not valid.
+
+    Example:
+        ```python
+        runner = FlowRunner(engine, runs=SqliteRunStore("runs.db"))
+        result = await runner.run(flow, "Closed Monday", run_id="r1")
+        if isinstance(result, Paused):
+            result = await runner.resume(flow, "r1", answers={result.requests[0].id: True})
+        ```
+    """
 
     def __init__(
         self,
@@ -63,7 +85,14 @@ class FlowRunner:
         self._recording = lifecycle.checked_recording(recording)
 
     def register(self, flow: Flow[Any, Any]) -> None:
-        """Let `flow` be run by name, in place of any before it. Runs that began with those keep them."""
+        """Let `flow` be run by its name, and let `recover` take up its runs.
+
+        Args:
+            flow: It replaces any flow of that name for new runs. Older runs keep the one they began with.
+
+        Raises:
+            ConfigurationError: The flow has mistakes, or needs a model or a tool that the engine lacks.
+        """
         self._catalog.register(flow)
 
     async def run(
@@ -97,6 +126,7 @@ class FlowRunner:
         Raises:
             RunError: The id belongs to another input or flow.
             RunBusyError: The run is being run elsewhere.
+            ConfigurationError: The flow has mistakes, or an argument is not valid.
         """
         graph, key = self._catalog.graph(flow), lifecycle.run_key(lifecycle.new_run_id(run_id))
         level = lifecycle.checked_recording(recording or self._recording)
@@ -126,8 +156,16 @@ class FlowRunner:
     ) -> str:
         """Store a run, and run nothing: `recover`, `resume` or `tramai work` does.
 
-        The arguments are those of `run`. The session is read now, and the flow's deadline counts from now.
-        Submitting a known `run_id` again, with the same input, changes nothing.
+        The session is read now, and the flow's deadline counts from now.
+
+        Args:
+            flow: A flow, or the name of a registered one.
+            input: A value of the flow's input type.
+            run_id: A new id by default. A known id with the same input changes nothing.
+            session_id: Whose session the stages see, and save when the run completes.
+            session: Defaults for the session.
+            recording: How much the journal keeps, in place of the runner's level.
+            metadata: JSON that is stored with the run, and reaches its calls.
 
         Returns:
             The run's id.
@@ -258,9 +296,16 @@ class FlowRunner:
         return reading.watch(self._runs, lifecycle.run_key(run_id), after)
 
     async def cancel(self, run_id: str, *, reason: str = "") -> None:
-        """Stop a run for good, wherever it is running, and wait until it has. A completed run stays so.
+        """Stop a run for good, wherever it is running, and wait until it has stopped.
 
-        The runs that its stages and their tools started are cancelled too.
+        The runs that its stages and their tools started are cancelled too. A completed run stays completed.
+
+        Args:
+            run_id: The run.
+            reason: Becomes `Cancelled.reason`.
+
+        Raises:
+            RunError: There is no such run.
         """
         key, reason = lifecycle.run_key(run_id), str(reason)
         try:
@@ -295,6 +340,14 @@ class FlowRunner:
         return [deploys.compatibility(graph, run) async for run in self._runs._open_runs(graph.name)]
 
     async def journal(self, run_id: str) -> Journal:
+        """All that a run has recorded so far.
+
+        Args:
+            run_id: The run.
+
+        Raises:
+            RunError: There is no such run.
+        """
         return Journal(run_id, await self._runs._events(lifecycle.run_key(run_id)))
 
     async def list_runs(
@@ -338,13 +391,33 @@ class FlowRunner:
         return await self._runs._prune(CURRENT.get().namespace, time.time() - older_than)
 
     async def delete(self, run_id: str) -> None:
-        """Delete a run that is not running, with all that it recorded."""
+        """Delete a run that is not running, with all that it recorded.
+
+        Args:
+            run_id: The run.
+
+        Raises:
+            RunError: There is no such run.
+            RunBusyError: The run is running. Cancel it first.
+        """
         await self._runs._delete(lifecycle.run_key(run_id))
 
     def as_tool(
         self, flow: Flow[Any, Any], *, description: str, name: str | None = None
     ) -> Callable[..., Any]:
-        """A function to list among an operation's tools, which runs `flow` on the model's input."""
+        """Make a tool that runs `flow` on the model's input.
+
+        Args:
+            flow: The flow. The tool has one parameter, `input`, of its input type.
+            description: Tells the model when to use the tool.
+            name: The tool's name. By default, the flow's.
+
+        Returns:
+            A function to list among an operation's `tools`.
+
+        Raises:
+            ConfigurationError: The flow has mistakes, or cannot be a tool.
+        """
         children.may_start(self)
         return flow_tool(self.run, flow, name or flow.name, description)
 

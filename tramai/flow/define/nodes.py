@@ -31,7 +31,13 @@ END: Node[Any] = Node("END")
 
 @dataclass(frozen=True, slots=True)
 class Skill:
-    """Named, versioned instructions, added to the system prompt of a stage's model calls."""
+    """Instructions that `flow.stage(skills=...)` adds to the system prompt of a stage's model calls.
+
+    Attributes:
+        name: What the skill is called.
+        instructions: The text that the model sees.
+        version: Any text, to tell one wording from another.
+    """
 
     name: str
     instructions: str

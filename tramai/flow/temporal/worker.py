@@ -28,9 +28,27 @@ def temporal_worker(
     sessions: SessionStore | None = None,
     **options: Any,
 ) -> Worker:
-    """A worker, to use with `async with` or `await worker.run()`.
+    """Make a worker that runs the flows of a task queue.
 
-    `stages` has the functions and flows that flows from data may name. `options` go to Temporal's `Worker`.
+    Args:
+        client: What `await temporalio.client.Client.connect(...)` gives.
+        engine: Makes the services that stages ask for. Optional if none does.
+        task_queue: The queue to serve.
+        flows: The flows written in code. Give every worker of a queue the same ones.
+        stages: The functions and flows that a flow from data may name.
+        sessions: A session store that all workers share. A run with a `session_id` needs one.
+        **options: Passed on to Temporal's `Worker`, such as `graceful_shutdown_timeout`.
+
+    Returns:
+        A `temporalio.worker.Worker`, to use with `async with` or `await worker.run()`.
+
+    Raises:
+        ConfigurationError: An argument is not valid, a flow has mistakes, or a stage needs an engine.
+
+    Example:
+        ```python
+        await temporal_worker(client, engine, task_queue="notices", flows=[flow]).run()
+        ```
     """
     check_connection(client, task_queue)
     if isinstance(flows, Flow):
