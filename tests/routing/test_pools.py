@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from tests.support.clock import now, timed_engine, virtual_time
-from tests.support.routes import Timed, down, outcomes
+from tests.support.routes import Timed, desk_on, down, outcomes
 from tests.support.services import Desk, Recorder, collect
 from tramai import (
     CircuitBreaker,
@@ -280,3 +280,12 @@ async def test_a_stream_is_handed_over_only_before_its_first_piece():
     with pytest.raises(ProviderError, match="Down"):
         await collect(pooled(Timed(streamed("o", down()())), b).stream("Hi"))
     assert b.times == []
+
+
+@virtual_time
+async def test_a_busy_member_gets_the_waits_that_a_single_route_would():
+    alone = Timed(down(status=429))
+    await outcomes(desk_on(alone), 1)
+    member = Timed(down(status=429))
+    await outcomes(pooled(member, Timed(down(status=429))), 1)
+    assert member.times == alone.times and len(alone.times) == 4

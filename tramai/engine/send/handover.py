@@ -9,9 +9,8 @@ from tramai.engine.routes.route import Route
 from tramai.engine.send.attempt import Failed, Sent
 from tramai.engine.send.hedge import hedged_attempt
 from tramai.engine.send.members import Member, Members
-from tramai.engine.send.retries import announce_retry, check_can_leave
+from tramai.engine.send.retries import announce_retry, backoff, check_can_leave
 from tramai.engine.send.work import Work
-from tramai.resilience.retry import delay
 
 Reply = TypeVar("Reply")
 
@@ -57,7 +56,7 @@ class _Handover(Generic[Reply]):
             check_can_leave(outcome, limits)
             self._attempts[route] += 1
         if outcome.was_sent and error.retryable and self._attempts[route] <= limits.retries:
-            wait = delay(limits.retry, self._attempts[route] - 1, error.retry_after, limits.random())
+            wait = backoff(self._member, self._attempts[route] - 1, limits.clock())
             self._members.retry_at = {**self._members.retry_at, route: limits.clock() + wait}
         else:
             self._members.give_up(route)

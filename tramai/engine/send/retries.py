@@ -67,15 +67,10 @@ class Retries(Generic[Reply]):
         return outcome.was_sent and outcome.can_repeat and outcome.error.retryable
 
     def _wait(self, _: Any, retries_made: int) -> float:
-        candidate, limits, now = self._candidate, self._limits, self._limits.clock()
-        hint = candidate.failure.retry_after if candidate.failure else None
-        random = limits.random()
-        wait = delay(limits.retry, retries_made, hint, random)
+        candidate, now = self._candidate, self._limits.clock()
+        wait = backoff(candidate, retries_made, now)
         if candidate.has_fallback(now):
             return wait  # One that would pass the deadline is not worth trimming: `_stop` leaves.
-        if candidate.failure is not None:
-            longer = busy_delay(limits.retry, retries_made, candidate.failure, random)
-            wait = max(wait, min(longer, (limits.deadline.at - now) / 2))  # The attempt needs time too.
         trimmed = candidate.before_deadline(wait, now)
         return wait if trimmed is None else trimmed
 
@@ -95,6 +90,16 @@ class Retries(Generic[Reply]):
 
     async def _announce(self, _: Any, retries_made: int, wait: float) -> None:
         announce_retry(self._candidate, retries_made + 2, wait)
+
+
+def backoff(candidate: Candidate, retries_made: int, now: float) -> float:
+    """The wait before a route that has just failed is asked again. The last resort is given longer."""
+    limits, failure, random = candidate.limits, candidate.failure, candidate.limits.random()
+    wait = delay(limits.retry, retries_made, failure.retry_after if failure else None, random)
+    if failure is None or candidate.has_fallback(now):
+        return wait
+    longer = busy_delay(limits.retry, retries_made, failure, random)
+    return max(wait, min(longer, (limits.deadline.at - now) / 2))  # The attempt needs time too.
 
 
 def check_can_leave(outcome: Failed, limits: Limits) -> None:
