@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel, field_validator
 
 from tests.support.planning import DIAMOND, ROLES, TASK, Model, marks, plan, planner_on
-from tramai import Allowance, ConfigurationError, Image, ModelResponse, TramaiEngine, call_options
+from tramai import Allowance, ConfigurationError, Image, ModelResponse, Pool, TramaiEngine, call_options
 from tramai.flow import FlowRunner
 from tramai.planner import PlanError, Planner, PlanTask, ThresholdStrategy
 from tramai.testing import FakeProvider
@@ -178,6 +178,7 @@ def test_roles_default_to_the_engines_model_and_blocking_calls_are_charged():
         (lambda: Planner(FlowRunner(), models={"exec": "m"}), "Did you mean 'execute'"),
         (lambda: PlanTask("Do.", {"a": Path("offer.txt")}), "Pass its text"),
         (lambda: Planner(FlowRunner(), models="smart"), "dictionary by role"),
+        (lambda: Planner(FlowRunner(), models={"plan": Pool(["a:m"])}), "an alias"),
         (lambda: Planner(FlowRunner(), strategy=ThresholdStrategy), r"ThresholdStrategy\(\)"),
         (lambda: Planner(FlowRunner(), language="fr"), "en, zh"),
     ],

@@ -8,6 +8,7 @@ from tramai.concurrency.bounded_threads import call_store
 from tramai.concurrency.threads import resolved
 from tramai.core.checks import broken, mistakes, suggest
 from tramai.core.errors import ConfigurationError
+from tramai.core.pool import Pool, as_list
 from tramai.core.protocols.memory import scoped
 from tramai.core.usage import total_cost
 from tramai.flow import lifecycle
@@ -70,6 +71,9 @@ class Planner:
         for role, model in models.items() if isinstance(models, Mapping) else ():
             rules[f"There is no role {role!r}. {suggest(str(role), ROLES)}"] = role not in ROLES
             rules[f"The model for {role!r} must be a name or a list of names."] = not is_models(model)
+            rules[
+                f"Plans keep the model for {role!r} by name, so give its Pool an alias in the registry."
+            ] = is_models(model) and any(isinstance(each, Pool) for each in as_list(model))
         if problems := broken(rules):
             raise mistakes("The Planner", problems)
         self._runner, self._store, self._strategy = runner, store or InMemoryPlanStore(), strategy
