@@ -78,7 +78,7 @@ class SummaryChatMemory:
     ) -> None:
         if not all(callable(getattr(store, name, None)) for name in ("load", "append", "clear")):
             raise ConfigurationError(
-                f"store must be a chat memory, such as SqliteChatMemory(path), not {store!r}."
+                f"store must be a chat memory, such as SqliteChatMemory(path), not a {type(store).__name__}."
             )
         if not callable(summarise):
             raise ConfigurationError(

@@ -2,7 +2,9 @@
 
 import difflib
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import timedelta
 from typing import Any
 
 from tramai.core.errors import ConfigurationError
@@ -12,7 +14,12 @@ Check = Callable[[str, Any], str | None]
 
 
 def expect(wanted: str, accepts: Callable[[Any], bool]) -> Check:
-    return lambda name, value: None if accepts(value) else f"{name} must be {wanted}, not {value!r}."
+    return lambda name, value: None if accepts(value) else f"{name} must be {wanted}, not {_shown(value)}."
+
+
+def _shown(value: object) -> str:
+    """A URL is often passed in place of a store, and its password must not reach a log."""
+    return re.sub(r"://.*@", "://...@", repr(value), count=1)
 
 
 def number_problem(
@@ -29,7 +36,8 @@ def number_problem(
     ):
         return None
     wanted = f"a {'whole ' if whole else ''}number {'of 0 or more' if zero else 'above 0'}"
-    return f"{name} must be {wanted}{', or None' if optional else ''}, not {value!r}."
+    hint = " Pass seconds, as its total_seconds() gives." if isinstance(value, timedelta) else ""
+    return f"{name} must be {wanted}{', or None' if optional else ''}, not {value!r}.{hint}"
 
 
 def check_number(

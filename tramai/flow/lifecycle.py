@@ -47,6 +47,14 @@ def new_run_id(given: str | None) -> str:
     return uuid.uuid4().hex if given is None else checked_id("run_id", given)
 
 
+def check_session_store(sessions: object) -> None:
+    if sessions is not None and not (hasattr(sessions, "load") and hasattr(sessions, "save")):
+        raise ConfigurationError(  # its text may be a URL with a password
+            "sessions must be a store with load, save and clear, such as SqliteSessionStore(path) or "
+            f"PostgresSessionStore(url), not a {type(sessions).__name__}."
+        )
+
+
 def checked_recording(recording: str) -> str:
     if recording not in RECORDINGS:
         raise ConfigurationError(f"recording cannot be {recording!r}. {suggest(str(recording), RECORDINGS)}")
@@ -169,7 +177,8 @@ def answered(graph: Graph, history: History, id: str, answer: Any, now: float) -
     try:
         output = answer_codec(graph, request).dump(answer)
     except ValueError as error:
-        raise RunError(f"The answer to {id!r} is not valid. {error}") from None
+        problem = error if id == request.step_id else "In a flow, an approval is True or False."
+        raise RunError(f"The answer to {id!r} is not valid. {problem}") from None
     data = stored("output", output) | ({} if id == request.step_id else {"request": id})
     return Event("step.answered", now, request.step_id, request.stage, data)
 

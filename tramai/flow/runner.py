@@ -74,10 +74,10 @@ class FlowRunner:
             )
         if not isinstance(runs, RunStore | None):
             raise ConfigurationError(
-                f'runs must be a run store, such as SqliteRunStore("runs.db"), not {runs!r}.'
+                'runs must be a run store, such as SqliteRunStore("runs.db") or PostgresRunStore(url), '
+                f"not a {type(runs).__name__}."  # its text may be a URL with a password
             )
-        if sessions is not None and not (hasattr(sessions, "load") and hasattr(sessions, "save")):
-            raise ConfigurationError(f"sessions must be a store with load, save and clear, not {sessions!r}.")
+        lifecycle.check_session_store(sessions)
         self._engine, self._catalog = engine, Catalog(engine)
         self._runs = runs or InMemoryRunStore()
         self._unrecorded = InMemoryRunStore()  # knows runs with recording="off" while they last

@@ -1,6 +1,7 @@
 """One stored format in a SQLite file, which other formats and the user's own tables may share."""
 
 import os
+import re
 import time
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 _SMALLEST_FILE = 512  # bytes: one page of the least size
 _CHECKPOINT_POLL = 0.02
 _WAL_POLL = 0.005
+_SERVER_URL = re.compile(r"(postgres(ql)?|mysql|rediss?)(\+\w+)?://")
 _DAMAGED = "Restore it from a backup, move it away, or choose another path."
 _BUSY = "Another connection keeps it locked. End that one's transaction, or try again."
 _FIXES = {
@@ -55,6 +57,11 @@ class Database:
         if not isinstance(path, str | os.PathLike) or os.fspath(path) in ("", ":memory:"):
             raise ConfigurationError(f'path must name a file, such as "tramai.db", not {path!r}.')
         self.path = Path(os.path.expanduser(path)).absolute()
+        if _SERVER_URL.match(str(path)) and not self.path.exists():  # the first release made such files
+            raise ConfigurationError(
+                'path must name a SQLite file, such as "tramai.db", but it is the URL of a server. '
+                "Use a store for that server, such as PostgresRunStore or RedisChatMemory."
+            )
         self._format, self._version, self._schema = format, version, schema
         self._synchronous, self._busy_timeout = synchronous, busy_timeout
         self._upgrades, self.stored_version = upgrades or {}, version

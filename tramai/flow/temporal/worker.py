@@ -11,6 +11,7 @@ from tramai.core.errors import ConfigurationError
 from tramai.engine.engine import TramaiEngine
 from tramai.flow.catalog import Catalog
 from tramai.flow.flow import Flow
+from tramai.flow.lifecycle import check_session_store
 from tramai.flow.temporal.activities import HEARTBEAT, Activities
 from tramai.flow.temporal.checks import check_connection
 from tramai.flow.temporal.library import Library
@@ -53,8 +54,7 @@ def temporal_worker(
     check_connection(client, task_queue)
     if isinstance(flows, Flow):
         raise ConfigurationError("flows must be a list of flows. Pass flows=[flow].")
-    if sessions is not None and not (hasattr(sessions, "load") and hasattr(sessions, "save")):
-        raise ConfigurationError(f"sessions must be a store with load, save and clear, not {sessions!r}.")
+    check_session_store(sessions)
     library, catalog = Library(flows, stages or {}), Catalog(engine)
     for graph in library.graphs.values():
         catalog.services(graph)
