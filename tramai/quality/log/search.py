@@ -42,7 +42,7 @@ class Search:
             search._add("namespace IS ?", _name("namespace", namespace), index)
         if failed is not None:
             search.conditions.append("failed" if failed else "NOT failed")
-            search.index = "failed" if failed and search.index == "by_time" else search.index
+            search.index = "failed" if failed and namespace is ... else search.index
         if conversation_id is not None:
             search._add("conversation_id = ?", _name("conversation_id", conversation_id), "by_conversation")
         for name, moment, condition in (("since", since, "time >= ?"), ("before", before, "time < ?")):
