@@ -89,7 +89,7 @@ class Recording:
     # By model, and then by "with_tools" or "without_tools".
     schema_modes: dict[str, dict[str, SchemaMode | None]] = field(default_factory=dict)
     exchanges: list[Exchange] = field(default_factory=list)
-    # False for a file of the first release, which took tools' descriptions from their docstrings otherwise.
+    # False for a file of the first release, whose requests are matched by `is_reworded` too.
     checks_descriptions: bool = False
 
 
@@ -144,19 +144,6 @@ def described(request: ModelRequest) -> dict[str, Any]:
         prompt_cache=request.prompt_cache or None,
         extra_body=_masked(to_jsonable_python(request.extra_body, fallback=dict)),
     )
-
-
-def without_descriptions(request: dict[str, Any]) -> dict[str, Any]:
-    """A request as `described` gave it, with nothing that describes its tools or their parameters."""
-
-    def bare(node: Any) -> Any:
-        if not isinstance(node, dict):
-            return node
-        return {
-            key: bare(each) for key, each in node.items() if key != "description" or isinstance(each, dict)
-        }
-
-    return request | {"tools": [bare(each) for each in request.get("tools", ())]}
 
 
 def _message(message: Message) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from tramai.providers.base import HttpProvider
 from tramai.providers.secrets import Secrets
 from tramai.providers.vendors import PREFIXES
 from tramai.testing.estimators import ESTIMATORS
+from tramai.testing.first_release import is_reworded
 from tramai.testing.guard import recording
 from tramai.testing.recording import (
     Exchange,
@@ -32,7 +33,6 @@ from tramai.testing.recording import (
     described,
     load,
     save,
-    without_descriptions,
 )
 
 _LIMITS = ("max_concurrency", "requests_per_minute", "tokens_per_minute")
@@ -188,10 +188,7 @@ class ReplayProvider:
         wanted = described(request)
         key = _key(wanted)
         if key not in self._exchanges and not self._recording.checks_descriptions:
-            bare = without_descriptions(wanted)
-            key = next(
-                (k for k, each in self._exchanges.items() if without_descriptions(each.request) == bare), key
-            )
+            key = next((k for k, each in self._exchanges.items() if is_reworded(each.request, wanted)), key)
         if key not in self._exchanges:
             raise AssertionError(
                 f"This request has no recording. {self._how_to_record()}\n{self._difference(wanted)}"
