@@ -40,6 +40,13 @@ HOUR = {"cache_creation_input_tokens": 100_000, "cache_creation": {"ephemeral_1h
 SEARCH = {"type": "web_search_call", "action": {"type": "search"}}
 # The vendor, the model, its reply, the cost, and what an allowance is charged if that is unknown.
 CASES = {
+    "search model": (
+        "openrouter",
+        "openai/gpt-5",
+        with_fields(routed(), model="gpt-5-search-api"),
+        None,
+        0.0225,
+    ),
     "searches": ("anthropic", SONNET, claude(server_tool_use={"web_search_requests": 10}), 0.145),
     "hour's cache": ("anthropic", SONNET, claude(**HOUR), 0.645),
     "standard": ("anthropic", SONNET, claude(service_tier="standard", inference_geo="global"), 0.045),

@@ -1,5 +1,6 @@
 """Reads Chat Completions replies."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -23,6 +24,7 @@ from tramai.providers.wire.common import (
 from tramai.providers.wire.endings import finish_of
 
 _OF_THE_REPLY = ("id", "model", "service_tier")
+_SEARCH_MODEL = re.compile("-search-(preview|api)")  # OpenAI's, with a fee for each request
 
 
 def read(payload: Any) -> ModelResponse:
@@ -157,7 +159,8 @@ class ChatAssembler:
 def _usage(reply: Json, message: Mapping[str, Any] | None = None) -> Usage | None:
     # Citations come from a search, and Groq lists the tools that it ran. Neither says what they cost.
     ran_tools = bool(message and (message.get("annotations") or message.get("executed_tools")))
-    bill = Bill(tier(reply.get("service_tier")), other_fees=ran_tools)
+    always_searches = bool(_SEARCH_MODEL.search(words(reply.get("model")) or ""))
+    bill = Bill(tier(reply.get("service_tier")), other_fees=ran_tools or always_searches)
     return openai_usage(reply.get("usage"), "prompt_tokens", "completion_tokens", bill)
 
 
