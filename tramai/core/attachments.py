@@ -3,6 +3,7 @@
 import base64
 import mimetypes
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -22,6 +23,10 @@ _SIGNATURES = {
 }
 
 
+class InvalidFileError(ConfigurationError, ValueError):
+    """Also a `ValueError`, so that pydantic reports it, or tries the next member of `Image | Document`."""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class _File(Attachment):
     """An attachment that checks itself, with the ways to make one."""
@@ -32,25 +37,30 @@ class _File(Attachment):
         kind = type(self).__name__
         if self.url is not None and self.data is None:
             if not self.url.lower().startswith(("http://", "https://")):
-                raise ConfigurationError(
+                raise InvalidFileError(
                     f"The URL of this {kind} must start with http:// or https://. "
                     f"For a file, use {kind}.from_path()."
                 )
         elif not self.data or not isinstance(self.data, bytes) or self.url is not None:
-            raise ConfigurationError(f"This {kind} needs either bytes that are not empty, or a URL.")
+            raise InvalidFileError(f"This {kind} needs either bytes that are not empty, or a URL.")
         elif not (self.media_type or "").startswith(self._accepted):
-            raise ConfigurationError(
+            raise InvalidFileError(
                 f"{self.name or 'The data'} is {self.media_type or 'of an unknown type'}, and {kind} takes "
                 f"{', '.join(self._accepted)}. Convert it, or pass media_type= if it is one of these."
             )
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: "GetCoreSchemaHandler") -> "CoreSchema":
-        """In JSON, `data` is text if it is UTF-8, and else `{"base64": text}`."""
+        """In JSON, `data` is text if it is UTF-8, and else `{"base64": text}`.
+
+        A URL does not show which kind of file it is, so it has a `kind` beside it.
+        """
         from pydantic_core import core_schema
 
         schema = handler(source)
         described: Any = handler.resolve_ref_schema(schema)
+        if "serialization" in described:  # a second field of this type shares the first one's schema
+            return schema
         [data] = [field["schema"] for field in described["schema"]["fields"] if field["name"] == "data"]
         data["schema"] = core_schema.no_info_before_validator_function(
             _from_json,
@@ -59,7 +69,19 @@ class _File(Attachment):
                 _to_json, when_used="json-unless-none"
             ),
         )
+        described["schema"] = core_schema.no_info_before_validator_function(cls._own, described["schema"])
+        described["serialization"] = core_schema.wrap_serializer_function_ser_schema(
+            _with_kind, when_used="json"
+        )
         return schema
+
+    @classmethod
+    def _own(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict) or "kind" not in fields:
+            return fields
+        if fields["kind"] != cls.__name__.lower():
+            raise ValueError(f"This file's kind is not {cls.__name__}.")
+        return {name: value for name, value in fields.items() if name != "kind"}
 
     @classmethod
     def from_bytes(cls, data: bytes, *, media_type: str | None = None, name: str | None = None) -> Self:
@@ -122,6 +144,11 @@ class Document(_File):
 
     __slots__ = ()
     _accepted = ("application/pdf", "application/json", "text/")
+
+
+def _with_kind(file: _File, write: Callable[[Any], Any]) -> Any:
+    fields = write(file)
+    return fields if file.url is None else fields | {"kind": type(file).__name__.lower()}
 
 
 def _to_json(data: bytes) -> str | dict[str, str]:

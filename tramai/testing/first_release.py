@@ -26,7 +26,7 @@ def _same_tool(recorded: Json, sent: Json) -> bool:
     added = offered.keys() - known.keys()
     if len(added) == 1 and offered[name := added.pop()].get("type") == "array":
         del offered[name]
-    return recorded == sent
+    return bool(recorded == sent)
 
 
 def _same_message(recorded: Json, sent: Json) -> bool:
