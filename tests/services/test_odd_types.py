@@ -268,3 +268,12 @@ async def test_a_result_survives_json():
     adapter = TypeAdapter(Result[str])
     assert adapter.validate_json(adapter.dump_json(result)) == adapter.validate_python(result) == result
     assert "tool_calls" in json.dumps(adapter.json_schema(mode="serialization"))
+
+
+def test_a_url_in_a_models_own_field_is_attached():
+    class Claim(BaseModel):
+        photo: Image
+
+    photo = Image.from_url("https://example.org/a.png")
+    message = sent("{{ value }}", Claim(photo=photo))
+    assert (message.content, list(message.attachments)) == ('{"photo":"(attached)"}', [photo])

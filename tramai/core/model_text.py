@@ -121,7 +121,7 @@ def _any() -> TypeAdapter[Any]:
 def _tidied(data: Any, original: Any, has_files: bool) -> Any:
     """`original` is `data` as Python values, in which a set can still be told from a list."""
     if isinstance(data, dict):
-        if has_files and data.keys() == _ATTACHMENT_FIELDS:
+        if has_files and data.keys() - {"kind"} == _ATTACHMENT_FIELDS:  # a URL in a model has a kind too
             return ATTACHED
         members = _tidied(list(data.values()), _children(original), has_files)
         return dict(zip(data, members, strict=True))
