@@ -35,6 +35,8 @@ def main():
     beside = Path(__file__).parents[3] / "shared" / "cases"
     parser.add_argument("--cases", type=Path, default=beside, help="the folder with banking77/ and snips/")
     parser.add_argument("--draws", type=int, default=100, help="for each size of the row promise")
+    sizes = [300, 1000, 3000]
+    parser.add_argument("--sizes", type=int, nargs="+", default=sizes, help="of promise; 300 is the bool")
     parser.add_argument("--runs", type=int, default=40, help="of the row drift")
     parser.add_argument("--model-cases", type=int, default=300, help="for the trial, in banking and slots")
     parser.add_argument("--items", type=int, default=100, help="for slots, and the untuned model in banking")

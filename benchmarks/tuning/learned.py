@@ -58,11 +58,8 @@ def coverage(data, options):
 
 def promise(data, options):
     cards = [Case(case.arguments, "card" in case.expected) for case in data.bank.train]
-    for service, cases, count in (
-        (Cards, cards, 300),
-        (data.bank.service, data.bank.train, 1000),
-        (data.bank.service, data.bank.train, 3000),
-    ):
+    for count in options.sizes:
+        service, cases = (Cards, cards) if count == 300 else (data.bank.service, data.bank.train)
         rows = []
         for seed in range(options.draws):
             sample, rest = draw(cases, count, seed)
