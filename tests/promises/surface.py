@@ -26,8 +26,9 @@ MODULES = """
 
 # Not exported, but users are handed them or implement them. They may move: only their members are promised.
 UNEXPORTED = """
-    Advice Batch BlockingStream ChatMemory Node Observer OutputSchema Provider Remaining ResponseCache
-    RunSummary SchemaMode SessionStore Stage Strategy StructuredOutput ToolRegistry ToolSpec
+    Advice Batch BlockingStream ChatMemory FieldScore LoggedCall Node Observer Outcome OutputSchema Preview
+    Provider Remaining ResponseCache RunSummary SchemaMode SessionStore Stage Strategy StructuredOutput
+    ToolRegistry ToolSpec
 """.split()  # noqa: SIM905
 
 _MADE_BY_TRAMAI = {"Stream"}  # exported for annotations

@@ -205,6 +205,18 @@ def test_a_type_from_a_schema_gives_plain_data_and_is_repaired():
         from_schema({"$ref": "other.json"})
 
 
+@pytest.mark.parametrize("depth", range(8))
+def test_a_schema_that_only_refers_to_itself_is_an_error_wherever_the_stack_runs_out(depth):
+    pytest.importorskip("regress")
+    endless = from_schema({"if": {"$ref": "#"}})
+
+    def below(levels):
+        return below(levels - 1) if levels else parse("1", endless)
+
+    with pytest.raises(ParseError, match="refers to itself"):
+        below(depth)
+
+
 def test_a_nested_image_is_attached_if_the_prompt_shows_it():
     @dataclasses.dataclass
     class Listing:

@@ -133,5 +133,17 @@ _ENTERED: ContextVar[tuple[tuple[_Block, Token[Options]], ...]] = ContextVar("tr
 
 
 def call_options(**options: Unpack[OptionKeywords]) -> _Block:
-    """Apply `options` to the methods called inside the block, in this thread or task. Blocks nest."""
+    """Apply options to the methods that are called inside a `with` block, in this thread or task.
+
+        with call_options(namespace="acme", deadline=10):
+            billing.extract(text)
+
+    Args:
+        **options: Any setting, or `namespace`, `conversation_id`, `instructions`, `allowance`, `api_keys`,
+            `metadata` or `observers`. Where blocks nest, allowances, metadata and observers add up, and
+            for the rest the inner block wins.
+
+    Raises:
+        ConfigurationError: An option is unknown, or its value is not valid.
+    """
     return _Block(Options.of(options))

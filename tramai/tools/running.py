@@ -21,7 +21,7 @@ Verdict = Literal["ok", "unknown", "invalid", "refused", "error", "timeout", "to
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class ToolOutcome:
     """`text` is for the model. `exception` is for the log alone."""
 
     verdict: Verdict
@@ -35,13 +35,15 @@ class _NestedPauseError(ConfigurationError):
     """It passes through every tool that it is inside, since no model could correct it."""
 
 
-def failure(error: Exception) -> Outcome:
+def failure(error: Exception) -> ToolOutcome:
     if isinstance(error, ToolError):
-        return Outcome("error", well_formed(str(error)[:MAX_RESULT]) or "The tool failed.")
-    return Outcome("error", f"The tool failed with {type(error).__name__}.", error)
+        return ToolOutcome("error", well_formed(str(error)[:MAX_RESULT]) or "The tool failed.")
+    return ToolOutcome("error", f"The tool failed with {type(error).__name__}.", error)
 
 
-async def run_tool(tool: Tool, arguments: Any, context: ToolContext, abandoned: BackgroundTasks) -> Outcome:
+async def run_tool(
+    tool: Tool, arguments: Any, context: ToolContext, abandoned: BackgroundTasks
+) -> ToolOutcome:
     """A tool that goes on for `CLEANUP` seconds after it was cancelled is left in `abandoned`."""
     outcome = await _once(tool, arguments, context, abandoned)
     if tool.traits.idempotent and outcome.exception is not None:
@@ -49,7 +51,7 @@ async def run_tool(tool: Tool, arguments: Any, context: ToolContext, abandoned: 
     return outcome
 
 
-async def _once(tool: Tool, arguments: Any, context: ToolContext, abandoned: BackgroundTasks) -> Outcome:
+async def _once(tool: Tool, arguments: Any, context: ToolContext, abandoned: BackgroundTasks) -> ToolOutcome:
     task = asyncio.ensure_future(tool.run(arguments, context))
     try:
         in_time, _ = await asyncio.wait([task], timeout=tool.traits.timeout)
@@ -58,7 +60,7 @@ async def _once(tool: Tool, arguments: Any, context: ToolContext, abandoned: Bac
             abandoned.add(task)
             await asyncio.wait([task], timeout=CLEANUP)
     if not in_time and (not task.done() or task.cancelled() or task.exception()):
-        return Outcome(
+        return ToolOutcome(
             "timeout", f"The tool timed out after {tool.traits.timeout:g} s. It may still take effect."
         )
     try:
@@ -80,7 +82,7 @@ def _is_pause(error: Exception) -> bool:
     )
 
 
-def _success(name: str, value: Any) -> Outcome:
+def _success(name: str, value: Any) -> ToolOutcome:
     parts = value if isinstance(value, list | tuple) else [value]
     attachments = tuple(attachments_within(value))
     if any(isinstance(each, Attachment) for each in parts):
@@ -99,10 +101,10 @@ def _success(name: str, value: Any) -> Outcome:
             exception=f"Its result, a {kind}, cannot be sent as JSON. Return text, lists, dictionaries, "
             "dataclasses or pydantic models.",
         )
-        return Outcome("error", f"The tool ran, but its result, a {kind}, cannot be sent as JSON.")
+        return ToolOutcome("error", f"The tool ran, but its result, a {kind}, cannot be sent as JSON.")
     if len(text) > MAX_RESULT:
-        return Outcome(
+        return ToolOutcome(
             "too_large",
             f"The tool ran, but its result is too large: {len(text):,} of at most {MAX_RESULT:,} characters.",
         )
-    return Outcome("ok", text, attachments=attachments, is_json=not isinstance(value, str))
+    return ToolOutcome("ok", text, attachments=attachments, is_json=not isinstance(value, str))

@@ -43,7 +43,10 @@ class GivenSchema:
         """Return `value`, or raise a `ValueError` that says where it breaks the schema."""
         try:
             errors = list(islice(self._validator.iter_errors(value), _MAX_ERRORS))
-        except RecursionError:
+        except BaseException as error:
+            # If the stack runs out inside the library's Rust part, it panics. That class has no import.
+            if not isinstance(error, RecursionError) and type(error).__name__ != "PanicException":
+                raise
             raise ValueError("the value is nested too deeply, or the schema refers to itself") from None
         if errors:
             raise ValueError("; ".join(f"{error.json_path}: {error.message[:300]}" for error in errors))

@@ -13,7 +13,7 @@ from tramai.engine.turn.saving.writing import checkpoint
 from tramai.engine.turn.tools.invocation import Invocation, read_arguments
 from tramai.engine.turn_state import OpenRound, Turn
 from tramai.tools.definition import ToolContext
-from tramai.tools.running import Outcome
+from tramai.tools.running import ToolOutcome
 
 _APPROVE = Wait("`approve`, about the tool {}")
 _NEEDS_APPROVAL = Wait("`needs_approval` of the tool {}")
@@ -44,7 +44,7 @@ async def ask_a_person(call: Call, turn: Turn, round: OpenRound, invocations: Se
     for each in invocations:
         if round.approvals.get(each.request.id) is False:
             reason = call.refusals.get(each.request.id) if call.refusals else None
-            each.outcome = Outcome("refused", f"{_REFUSED} The reason: {reason}" if reason else _REFUSED)
+            each.outcome = ToolOutcome("refused", f"{_REFUSED} The reason: {reason}" if reason else _REFUSED)
 
 
 async def ask_the_engine(call: Call, invocation: Invocation, context: ToolContext) -> None:
@@ -56,7 +56,7 @@ async def ask_the_engine(call: Call, invocation: Invocation, context: ToolContex
     if not isinstance(answer, bool | None):  # a typed "no" is truthy
         raise ConfigurationError(f"approve must return True or False, not a {type(answer).__name__}.")
     if not answer:
-        invocation.outcome = Outcome("refused", _REFUSED)
+        invocation.outcome = ToolOutcome("refused", _REFUSED)
 
 
 async def _needs_approval(call: Call, turn: Turn, invocation: Invocation) -> bool:

@@ -17,7 +17,7 @@ from tramai.engine.call import Call
 from tramai.engine.send.limits import Wait
 from tramai.engine.turn_state import ToolResult, Turn
 from tramai.tools.definition import SideEffect, Tool, ToolContext
-from tramai.tools.running import Outcome
+from tramai.tools.running import ToolOutcome
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ class Invocation:
     tool: Tool | None
     key: str = ""  # the same for equal arguments to one tool, however they were spelt
     arguments: Any = None  # validated, and with the Private ones
-    outcome: Outcome | None = None
+    outcome: ToolOutcome | None = None
     earlier: ToolResult | None = None  # the result that it is given, in place of running
     has_run: bool = False
     result: str = ""  # what the model is told

@@ -14,7 +14,7 @@ from tramai.engine.turn.saving.writing import checkpoint
 from tramai.engine.turn.tools.invocation import Invocation
 from tramai.engine.turn_state import Asker, OpenRound, ToolResult, Turn
 from tramai.service.inputs.validators import Refused
-from tramai.tools.running import Outcome
+from tramai.tools.running import ToolOutcome
 
 
 class Results:
@@ -78,7 +78,7 @@ class Results:
             value = await run_reader(call, len(encoded), call.binding.output.validate, encoded)
             await run_validators(call, value)
         except ValueError as error:
-            invocation.outcome = Outcome(
+            invocation.outcome = ToolOutcome(
                 "error", f"The tool ran, but its result cannot be the answer. {error}"
             )
             correction = [_message(invocation)]

@@ -21,7 +21,7 @@ from tramai.engine.turn.tools.results import Results
 from tramai.engine.turn_state import Asker, OpenRound, Turn
 from tramai.service.options import applied
 from tramai.tools.definition import Tool, ToolContext
-from tramai.tools.running import Outcome, failure, run_tool
+from tramai.tools.running import ToolOutcome, failure, run_tool
 
 _TOOL = Wait("the tool {}", "Raise `deadline`, or give the tool a `timeout`, so that the model can go on.")
 
@@ -84,7 +84,7 @@ class Round:
             text = (
                 f"There is no tool {request.name[:100]!r}. The tools are: {', '.join(self._tools) or 'none'}."
             )
-            return Invocation(request, None, outcome=Outcome("unknown", text))
+            return Invocation(request, None, outcome=ToolOutcome("unknown", text))
         request = ToolCall(request.id, tool.name, request.arguments)
         invocation = Invocation(request, tool, key_of(request))
         if request.id in self._round.shown:
@@ -95,7 +95,7 @@ class Round:
             arguments = await read_arguments(call, invocation.request, tool.read)
         except ValueError as error:
             text = f"The arguments are not valid, so the tool was not run. {error}"
-            invocation.outcome = Outcome("invalid", text)
+            invocation.outcome = ToolOutcome("invalid", text)
         except Exception as error:  # from a validator of the user's
             invocation.outcome = failure(error)
         else:
@@ -111,7 +111,7 @@ class Round:
         if invocation.is_harmless:
             self._polling.add(invocation.key)
         invocation.earlier = earlier
-        invocation.outcome = Outcome(
+        invocation.outcome = ToolOutcome(
             earlier.verdict, earlier.text, attachments=earlier.attachments, is_json=earlier.is_json
         )
         return True
@@ -172,10 +172,12 @@ class Round:
         except asyncio.CancelledError as error:
             task = asyncio.current_task()
             if task is None or task.cancelling():
-                invocation.outcome = Outcome("cancelled", "")  # for observers alone, as the call is ending
+                invocation.outcome = ToolOutcome(
+                    "cancelled", ""
+                )  # for observers alone, as the call is ending
                 raise
             # Nobody cancelled the call, so the tool itself raised this.
-            outcome = Outcome("error", f"The tool failed with {type(error).__name__}.")
+            outcome = ToolOutcome("error", f"The tool failed with {type(error).__name__}.")
         finally:
             invocation.duration = call.runtime.clock() - started
         invocation.outcome, invocation.has_run = outcome, True
