@@ -45,6 +45,27 @@ def test_whatever_is_written_is_read_back_exactly_across_resumes(seed):
     assert [to_json(each.data) for each in records.events] == [to_json(each.data) for each in written]
 
 
+def test_an_event_that_cannot_be_written_does_not_spoil_later_ones():
+    records, first, second = Records("r"), "a" * 200, "b" * 200
+    lines = [records.write(OPENING)[1]]
+    with pytest.raises(ValueError, match="serializ"):
+        records.write(Event("message", 0, data={"fine": first, "not": object()}))
+    lines.append(records.write(Event("message", 0, data={"values": [second, first]}))[1])
+    (records := Records("r")).read(lines)
+    assert records.events[1].data == {"values": [second, first]}
+
+
+@pytest.mark.parametrize(("added", "is_json"), [([2], True), ((2,), False), (float("nan"), False)])
+async def test_what_is_appended_to_a_session_must_be_json_and_earlier_changes_count(added, is_json):
+    async def append(_, context: StageContext):
+        context.session["log"].append(added)
+        context.session["flags"][:] = [True, 2]
+
+    await (runner := FlowRunner()).run(chain(append), 0, run_id="r", session={"log": [1], "flags": [1]})
+    [data] = [each.data for each in (await runner.journal("r")).events if "attempts" in each.data]
+    assert to_json(data.get("changed")) == (b'{"log":[1,[2]],"flags":[true,2]}' if is_json else b"null")
+
+
 def stored_size(runner):
     return sum(len(line) for run in runner._runs._runs.values() for line in run.lines)
 

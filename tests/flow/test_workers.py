@@ -11,7 +11,7 @@ import pytest
 
 from tests.support import worked_flows as flows
 from tests.support.crashing import open_runs, steps_run
-from tests.support.programs import ROOT
+from tests.support.programs import ROOT, run_python
 from tramai import call_options
 from tramai.cli.arguments import parse
 from tramai.cli.commands import execute
@@ -90,6 +90,32 @@ async def test_a_killed_workers_run_is_finished_by_another(runner, start_worker,
     (tmp_path / "go").touch()
     await until(lambda: completed(tmp_path) == ["r"])
     assert steps_run(tmp_path) == ["before", "gate", "gate"]
+
+
+TWENTY_ANSWER = """
+import asyncio, os, sys
+from tests.support.crashing import open_runs
+from tests.support.worked_flows import poll
+from tramai.flow import FlowRunner
+
+start, go = os.pipe()
+for number, request in enumerate(sys.argv[2:]):
+    if os.fork() == 0:
+        os.close(go)
+        runner = FlowRunner(runs=open_runs(sys.argv[1]))
+        os.read(start, 1)
+        asyncio.run(runner.answer(poll, "r", request, number))
+        os._exit(0)
+os.close(go)
+sys.exit(any([os.wait()[1] for _ in sys.argv[2:]]))
+"""
+
+
+async def test_twenty_processes_answer_one_run_at_once(runner, place):
+    requests = (await runner.run(flows.poll, 20, run_id="r")).requests
+    done = run_python(TWENTY_ANSWER, place, *(each.id for each in requests), cwd=ROOT)
+    assert done.returncode == 0, done.stderr
+    assert (await runner.resume(flows.poll, "r")).output == list(range(20))
 
 
 async def test_an_answer_to_a_busy_run_is_stored(runner, tramai, tmp_path):

@@ -44,5 +44,8 @@ timed.route("wait", to=timed.stage(fire))
 busy = Flow("busy")
 busy.route(START, to=[busy.stage(gate), busy.pause("ask", output=int)], join=END)
 
+poll = Flow("poll")
+poll.route(START, to=poll.pause("ask", output=int), each=range, join=END)
+
 gated = chain(before, gate)
 broken, mended, gutted = chain(divide), chain(divide, double), chain(same)

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from tramai.concurrency.forks import STATE_LOCK, Origin, PerProcess
+from tramai.core import logs
 from tramai.core.errors import ConfigurationError, StoreError
 from tramai.core.extras import require
 from tramai.core.masking import masked
@@ -36,6 +37,8 @@ _FIXES = {  # by the class of the error's SQLSTATE
     "55": "Another connection keeps it locked. End that one's transaction, or try again.",
 }
 _OTHER_FIX = "Check the URL, and that the server is up."
+
+logs.silence("psycopg.pool")  # it warns of each try to reconnect, where a store raises once
 
 
 def is_postgres_url(text: str) -> bool:

@@ -67,12 +67,14 @@ class Packer:
             if number not in earlier.outgrown:
                 self._remember(_Known(to_json(value), len(value), number), is_whole=True)
 
-    def pack(self, data: dict[str, Any]) -> tuple[Json, list[Json]]:
-        """The data with references in it, and the new entries."""
-        if _NUMBERS.issuperset(map(type, data.values())):
-            return data, []
-        self._new = []
-        return self._parts(data, 0), self._new
+    def pack(self, record: dict[str, Any]) -> bytes:
+        """The record as a line. If it is not JSON, entries that were numbered go with the next one."""
+        if not _NUMBERS.issuperset(map(type, record["data"].values())):
+            record = record | {"data": self._parts(record["data"], 0)}
+        line = to_json(record)
+        if self._new or b'{"$":' in line:
+            line, self._new = to_json(record | {"values": self._new}), []
+        return line
 
     def _parts(self, value: Any, depth: int) -> Json:
         if isinstance(value, dict):

@@ -19,6 +19,7 @@ _SCHEMA = (
     "CREATE INDEX tramai_runs_in_order ON tramai_runs (namespace, id)",
     "CREATE INDEX tramai_runs_owned ON tramai_runs (owner) WHERE owner IS NOT NULL",
     "CREATE INDEX tramai_runs_by_status ON tramai_runs (status, due)",
+    "CREATE INDEX tramai_runs_answered ON tramai_runs (status) WHERE answers > taken",
     """CREATE TABLE tramai_run_texts (
         position BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY, run BIGINT, role TEXT, text BYTEA)""",
     "CREATE INDEX tramai_run_texts_in_order ON tramai_run_texts (run, position)",

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import cached_property
 
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 
 from tramai.flow.events import Event, fields_of
 from tramai.flow.journal import check, damaged, read_event
@@ -54,11 +54,7 @@ class Records:
 
     def write(self, event: Event) -> tuple[Event, bytes]:
         """The event with its number, and its line."""
-        record = fields_of(event)
-        record["data"], values = self._packer.pack(event.data)
-        line = to_json(record)
-        if values or b'{"$":' in line:
-            line = to_json(record | {"values": values})
+        line = self._packer.pack(fields_of(event))
         return self._numbered(event), line
 
     @cached_property
