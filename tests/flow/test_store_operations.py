@@ -195,6 +195,27 @@ async def test_slow_runs_delay_no_other(open_runner):
     assert len(await runner.recover()) == count
 
 
+async def test_no_more_runs_are_taken_while_the_store_is_slow():
+    runner, taken = FlowRunner(), []
+    runner._runs._lag = lambda: 1.0
+
+    async def wait(value):
+        taken.append(value)
+        await hang(value)
+
+    runner.register(flow := chain(wait))
+    for n in range(40):
+        await runner.submit(flow, n)
+    task = asyncio.create_task(runner.recover())
+    await asyncio.sleep(0.3)
+    assert len(taken) <= 32
+    runner._runs._lag = lambda: 0.0
+    while len(taken) < 40:  # noqa: ASYNC110
+        await asyncio.sleep(0.01)
+    task.cancel()
+    await asyncio.wait([task])
+
+
 async def test_a_run_of_a_changed_flow_is_passed_over_with_a_warning_unless_it_may_migrate(
     open_runner, caplog
 ):

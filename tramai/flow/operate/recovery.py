@@ -16,7 +16,8 @@ from tramai.service.options import Options, applied
 OptionsOf = Callable[[RunSummary], Mapping[str, Any] | Awaitable[Mapping[str, Any] | None] | None]
 
 # A backlog is taken a few runs at a time, so that other processes get their share of it. A run that is
-# still going after `_SLOW` seconds makes room for the next, so that it delays no other.
+# still going after `_SLOW` seconds makes room for the next, so that it delays no other. But not while the
+# store is what is slow: more runs would only slow it further, until leases run out.
 _AT_ONCE, _SLOW = 32, 0.1
 _POLL = 0.25
 _FIRST_RETRY, _LONGEST_RETRY = 1.0, 60.0  # seconds until a run that could not be recovered is tried again
@@ -88,7 +89,17 @@ class Recovery:
                 has_room = False
                 self._room.release()
 
-        timer = asyncio.get_running_loop().call_later(_SLOW, make_room)
+        timer: asyncio.TimerHandle
+
+        def look_again() -> None:
+            nonlocal timer
+            if self._runs._lag() < _SLOW / 2:
+                make_room()
+            else:
+                timer = loop.call_later(_SLOW, look_again)
+
+        loop = asyncio.get_running_loop()
+        timer = loop.call_later(_SLOW, look_again)
         try:
             if (result := await self._recover(key, run)) is not None:
                 self._report(result)

@@ -150,6 +150,10 @@ class RunStore(ABC):
         finally:
             await lease.release()
 
+    def _lag(self) -> float:
+        """The seconds that a write takes at present."""
+        return 0.0
+
     async def _read_if_any(self, key: RunKey) -> Records | None:
         try:
             return await self._read(key)

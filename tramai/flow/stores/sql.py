@@ -47,6 +47,9 @@ class SqlRunStore(RunStore, Closing):
                 self._last_writer = Writer(self._last_writer.database, self._last_writer.lease)
             return self._last_writer
 
+    def _lag(self) -> float:
+        return self._writer.lag
+
     async def _take(self, key: RunKey, *, create: bool, if_ready: bool = False) -> Lease:
         lease = SqlLease(self._writer, key)
         try:

@@ -55,7 +55,17 @@ class Writer:
         self.abandoned: set[str] = set()  # owners that have stopped, and could not record that
         self._heartbeat = min(lease / 5, _LONGEST_HEARTBEAT)
         self._writes: queue.SimpleQueue[Write] = queue.SimpleQueue()
+        self._began: float | None = None  # of the transaction that is going on
+        self._last_duration = 0.0
         self._thread: threading.Thread | None = None
+
+    @property
+    def lag(self) -> float:
+        """The seconds that a transaction takes at present."""
+        began = self._began
+        if began is None and self._writes.empty():
+            return 0.0
+        return max(self._last_duration, 0.0 if began is None else time.monotonic() - began)
 
     def submit(self, write: Write) -> None:
         if not self.origin.is_here:
@@ -98,13 +108,16 @@ class Writer:
             beats = now - beaten >= self._heartbeat
             try:
                 if writes or beats:
+                    self._began = now
                     self._commit(writes, beats)
+                    self._began, self._last_duration = None, time.monotonic() - now
                     self._finish(writes)
-                    writes, beaten = [], now if beats else beaten
+                    writes, beaten = [], time.monotonic() if beats else beaten
                 if self.held and now - polled >= self.database.poll:
                     self._pass_on_news()
                     polled = now
             except Exception as error:
+                self._began = None
                 while self.held:
                     self.held.popitem()[1].interrupt(error)
                 self._finish(writes + self._waiting(0), error)  # they have waited long enough too
@@ -123,7 +136,9 @@ class Writer:
 
     def _commit(self, writes: list[Write], beats: bool) -> None:
         if beats:
-            writes = writes + [Write(lease.key, lease.flush, ()) for lease in self.held.values()]
+            flushing = {write.work for write in writes}  # a flush renews its lease
+            idle = [lease for lease in self.held.values() if lease.flush not in flushing]
+            writes = writes + [Write(lease.key, lease.flush, ()) for lease in idle]
         if len(writes) > 1:  # every process locks rows in one order, so that no two wait for each other
             writes = sorted(writes, key=lambda write: tables.digest(write.key))
         with self.database.write() as db:
