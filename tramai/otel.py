@@ -25,10 +25,16 @@ _FINISH_REASONS = {"tool_calls": "tool_call", "refusal": "content_filter"}
 
 
 class OpenTelemetryObserver:
-    """Traces and measures calls, through the global providers unless others are given.
+    """Traces and measures calls. Pass it in an engine's `observers`.
 
-    Prompts, replies, tool data and the text of errors are recorded only with `capture_content`.
-    `record_cost` is off because the first look-up of a price loads a large table.
+    Args:
+        tracer_provider: By default, the global one.
+        meter_provider: By default, the global one.
+        capture_content: Also record prompts, replies, tool data and the text of errors.
+        record_cost: Off by default, because the first look-up of a price loads a large table.
+
+    Raises:
+        ConfigurationError: The `otel` extra is missing.
     """
 
     def __init__(

@@ -79,9 +79,11 @@ async def test_a_caller_whose_validator_refuses_a_shared_reply_asks_for_itself()
     assert await asyncio.gather(numbers.any(), numbers.strict()) == [1, 2]
 
 
-async def test_text_with_a_lone_surrogate_has_a_cache_key_of_its_own():
-    desk = with_options(TramaiEngine(FakeProvider(["a", "b"])).create(Desk), cacheable=True)
-    assert [await desk.ask(text) for text in ("\ud800", "\ud801", "\ud800")] == ["a", "b", "a"]
+async def test_text_with_a_lone_surrogate_is_cached_as_it_is_sent():
+    model = FakeProvider(["a", "b"])
+    desk = with_options(TramaiEngine(model).create(Desk), cacheable=True)
+    assert [await desk.ask(text) for text in ("x\ud800", "y\ud800", "x\ud801")] == ["a", "b", "a"]
+    assert model.requests[0].messages[-1].content.endswith("x\ufffd")
 
 
 async def test_a_memoised_function_is_a_tool():

@@ -14,6 +14,15 @@ from tramai.planner.export import definition
 
 
 class PlanNode(BaseModel):
+    """One model call of a plan.
+
+    Attributes:
+        id: Its name, by which later nodes ask for its result.
+        instruction: What the model is to do.
+        inputs: The materials and earlier nodes that it is shown.
+        criteria: What its result is checked against.
+    """
+
     model_config = ConfigDict(frozen=True)
 
     id: str
@@ -23,6 +32,8 @@ class PlanNode(BaseModel):
 
 
 class Plan(BaseModel):
+    """How a task is done: `nodes` that run as their inputs allow. Pass one to `Planner.run` to pin it."""
+
     model_config = ConfigDict(frozen=True)
 
     nodes: tuple[PlanNode, ...]

@@ -36,9 +36,25 @@ _PINNED: Origin = "pinned"
 
 
 class Planner:
-    """Plans belong to the current namespace. `score(task, value)`, plain or async, replaces the model's.
+    """Has a model split a task into nodes, runs and checks them as a flow, and reuses plans that score well.
 
-    `tools` are functions, or names of the engine's tools, that every node may call.
+        outcome = await Planner(FlowRunner(engine)).run(PlanTask("Review this offer.", {"offer": text}))
+
+    Plans belong to the current namespace.
+
+    Args:
+        runner: Runs each plan, and has the engine whose models are called.
+        store: Keeps plans and their scores. By default they last as long as the process.
+        strategy: Decides when to plan anew, to refine a plan, or to reuse one.
+        models: A model for each of the roles "plan", "execute", "validate" and "score".
+        score: `score(task, value)`, plain or async, gives 0 to 10 in place of a model's score.
+        language: That of the planner's own prompts.
+        max_nodes: The most nodes in a plan, up to 50.
+        retries: Further attempts at a node whose result fails its check, up to 10.
+        tools: Functions, or names of the engine's tools, that every node may call.
+
+    Raises:
+        ConfigurationError: An argument is not valid.
     """
 
     def __init__(
@@ -167,7 +183,11 @@ class Planner:
         await call_store(self._store._delete, _template(task), plan)
 
     async def rescore(self, run_id: str, score: float) -> None:
-        """Replace a run's score."""
+        """Replace the score of the run `run_id` with `score`, from 0 to 10, as after a person's review.
+
+        Raises:
+            RunError: The store has no such run in this namespace.
+        """
         run = _scoped(lifecycle.checked_id("run_id", run_id))
         if await call_store(self._store._score, run, check_score("score", score), True) is None:
             raise RunError(f"The plan store has no run {run_id!r}. Check the id and the namespace.")

@@ -27,7 +27,14 @@ _JOINED = "tramai_plan_runs r JOIN tramai_plans p ON p.template = r.template AND
 
 
 class SqlitePlanStore(PlanStore, Closing):
-    """Safe for several processes. The file may hold other stores too."""
+    """Keeps plans and their scores in a SQLite file. It is safe for several processes.
+
+    Args:
+        path: The file, which may hold other stores too.
+
+    Raises:
+        StoreError: The file is damaged, or a newer release wrote it.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._database = Database(
@@ -35,6 +42,7 @@ class SqlitePlanStore(PlanStore, Closing):
         )
 
     def close(self) -> None:
+        """Close the file. Leaving a `with` block does this too."""
         self._database.close()
 
     def _find(self, run: str) -> Assignment | None:

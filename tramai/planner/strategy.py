@@ -34,7 +34,16 @@ class Strategy(Protocol):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ThresholdStrategy:
-    """After `min_runs` runs of a template, goes by the mean score of its best plan."""
+    """Chooses between planning anew, refining and reusing, by the mean score of a template's best plan.
+
+    Args:
+        refine_at: From this score on, the best plan is the starting point of a new one.
+        reuse_at: From this score on, it is used as it is, with no planning call.
+        min_runs: Until a template has this many runs, each is planned anew.
+
+    Raises:
+        ConfigurationError: A score is outside 0 to 10, or `refine_at` is above `reuse_at`.
+    """
 
     refine_at: float = 8.5
     reuse_at: float = 9.5
@@ -50,6 +59,7 @@ class ThresholdStrategy:
             )
 
     def advise(self, history: Sequence[PlanRecord]) -> Advice:
+        """What to do for the next run, given the `history` of a template's plans."""
         if not history or sum(record.runs for record in history) < self.min_runs:
             return Advice("new")
         best = max(history, key=lambda record: (record.mean_score, record.runs))

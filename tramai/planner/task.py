@@ -41,7 +41,17 @@ class PlanError(TramaiError):
 
 @dataclass(frozen=True)
 class PlanTask(Generic[T]):
-    """`output` is a type; `schema` is a JSON Schema in its place. With neither, the result is text."""
+    """What a planner is asked to do. With neither `output` nor `schema`, the result is text.
+
+    Args:
+        requirements: What the result must be.
+        materials: The data to work on, by name.
+        output: The result's type.
+        schema: A JSON Schema, in place of `output`.
+
+    Raises:
+        ConfigurationError: An argument is empty, too large or of the wrong type.
+    """
 
     requirements: str
     materials: Mapping[str, Any]
@@ -99,7 +109,17 @@ def template_of(task: PlanTask[Any]) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class PlanOutcome(Generic[T]):
-    """`usage` and `cost` count planning, checking and scoring too."""
+    """A task's result.
+
+    Attributes:
+        value: The result, of the task's type.
+        score: From 0 to 10.
+        plan: The plan that gave it.
+        origin: Whether that plan was "new", "refined", "reused" or "pinned".
+        run_id: Names the run, as for `rescore`.
+        usage: The tokens of all calls, with planning, checking and scoring.
+        cost: Their price in US dollars, or None if one is unknown.
+    """
 
     value: T
     score: float

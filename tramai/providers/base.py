@@ -104,12 +104,12 @@ class HttpProvider:
         return f"<{type(self).__name__} {self.name} at {self.endpoint}>"
 
     def check(self, model: str) -> None:
-        """Raise `ConfigurationError` if the key is missing or cannot be sent."""
+        """Called by `create` for each `model`. Raises `ConfigurationError` if the key is missing or unusable."""
         if self._address.problem:
             raise ConfigurationError(self._address.problem)
 
     def schema_mode(self, model: str, has_tools: bool) -> SchemaMode | None:
-        """How the server enforces a schema for this model, if it can."""
+        """How the server enforces a schema for `model`, or None. With `has_tools`, some cannot."""
         vendor = self._vendor
         if (has_tools and not vendor.schema_with_tools) or re.match(vendor.models_without_schema, model):
             return None
@@ -120,7 +120,7 @@ class HttpProvider:
         return claude_output_tokens(request) if self._format(request) is FORMATS["messages"] else None
 
     async def prepare(self, model: str) -> None:
-        """Import the HTTP libraries, which should not count toward the first request's timeout."""
+        """Import the HTTP libraries for any `model`, so that no request's timeout counts that time."""
         _ = self._transport
 
     async def complete(self, request: ModelRequest, /) -> ModelResponse:
@@ -142,7 +142,11 @@ class HttpProvider:
         raise failure
 
     async def stream(self, request: ModelRequest, /) -> AsyncGenerator[str | Reasoning | ModelResponse]:
-        """Yield the text of each network read, "" if it had none, and then the whole response."""
+        """Send `request` once. Yield each network read's text, "" if it had none, and then the response.
+
+        Raises:
+            ProviderError: The request failed, or the stream broke off.
+        """
         incoming, reading, unopened = None, None, self._closes_think_only
         try:
             wire, incoming = await self._send(request, stream=True)

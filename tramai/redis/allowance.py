@@ -27,10 +27,20 @@ class Remaining:
 
 
 class RedisAllowance(BaseAllowance):
-    """At most `tokens`, and at most `cost` US dollars, for all processes that use `name`, in each `period`.
+    """A limit on tokens or cost that many processes share. While Redis is down, its calls are refused.
 
-    `url_or_client` is a URL or a redis-py client: plain or asyncio, standalone, Sentinel or Cluster.
-    Making one does no I/O, and there is nothing to close. While Redis is down, its calls are refused.
+    Making one does no I/O, and there is nothing to close.
+
+    Args:
+        url_or_client: A URL or a redis-py client: plain or asyncio, standalone, Sentinel or Cluster.
+        name: Processes that use the same name share the allowance.
+        tokens: The most tokens.
+        cost: The most US dollars.
+        period: The seconds after which it is whole again. With None, it never is.
+        prefix: Starts each Redis key.
+
+    Raises:
+        ConfigurationError: An argument is not valid, or the `redis` extra is missing.
     """
 
     def __init__(

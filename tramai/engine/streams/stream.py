@@ -15,7 +15,10 @@ _EVENT_WEIGHT = 64  # reading an event costs about as much as this many of its c
 
 
 class Stream(AsyncIterator[T_co]):
-    """The pieces of one reply. Nothing is sent before `start()` or the first iteration."""
+    """The pieces of one reply, to read with `async for`. A method that returns a stream makes it.
+
+    Nothing is sent before `start()` or the first iteration. Iterating raises the call's error, if it fails.
+    """
 
     def __init__(self, call: Call) -> None:
         self._cursor = Cursor(call)
