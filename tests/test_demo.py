@@ -3,9 +3,13 @@
 import json
 import sys
 
+import pytest
+
 from tests.support.programs import ROOT, find_model, run
 from tramai.providers import LocalProvider
 
+PATIENCE = 1200  # a model runs tens of times slower when its threads must share the cores
+pytestmark = pytest.mark.timeout(PATIENCE)
 DEMO = sys.executable, "-W", "default", ROOT / "examples" / "invoices.py"
 INVOICES = [json.loads(line) for line in (ROOT / "tests" / "invoices.jsonl").read_bytes().splitlines()]
 
@@ -25,7 +29,7 @@ def test_reads_unseen_invoices_and_reports_each_bad_file(tmp_path):
     (tmp_path / "folder").mkdir()
     bad = ["missing.txt", "photo.jpg", "empty.txt", "folder"]
 
-    done = run(*DEMO, *bad, *unseen, cwd=tmp_path)
+    done = run(*DEMO, *bad, *unseen, cwd=tmp_path, timeout=PATIENCE)
 
     assert done.returncode == 1
     errors = [line for line in done.stderr.splitlines() if not line.startswith("Reading ")]
@@ -37,7 +41,7 @@ def test_reads_unseen_invoices_and_reports_each_bad_file(tmp_path):
 
 def test_reads_its_samples_by_default():
     find_model(LocalProvider.default_model)
-    done = run(*DEMO)
+    done = run(*DEMO, timeout=PATIENCE)
     assert done.returncode == 0, done.stderr
     found = [json.loads(line) for line in done.stdout.splitlines()]
     assert [(each["total"], each["currency"]) for each in found] == [

@@ -63,8 +63,9 @@ def running(command, *, ready, timeout=60):
             process.kill()
 
 
-def run(*command, **options):
-    return subprocess.run([*map(str, command)], capture_output=True, text=True, timeout=110, **options)
+def run(*command, timeout=290, **options):
+    """The timeout only ends a hang. It is long so that a busy machine fails nothing."""
+    return subprocess.run([*map(str, command)], capture_output=True, text=True, timeout=timeout, **options)
 
 
 def run_python(source, *arguments, **options):

@@ -104,7 +104,7 @@ class HttpProvider:
         return f"<{type(self).__name__} {self.name} at {self.endpoint}>"
 
     def check(self, model: str) -> None:
-        """Called by `create` for each `model`. Raises `ConfigurationError` if the key is missing or unusable."""
+        """Called by `create` for a `model`. Raises `ConfigurationError` for a missing or bad key."""
         if self._address.problem:
             raise ConfigurationError(self._address.problem)
 
