@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tramai.core.checks import check_number
 from tramai.core.messages import Message
-from tramai.core.tokens import message_tokens
+from tramai.core.tokens import BY_LENGTH, message_tokens
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +23,7 @@ class Window:
         messages = tokens = 0
         for turn in newest_first:
             messages += len(turn)
-            tokens += 0 if self.max_tokens is None else message_tokens(turn)
+            tokens += 0 if self.max_tokens is None else message_tokens(turn, BY_LENGTH)
             if kept and (messages > self.max_messages or tokens > (self.max_tokens or 0)):
                 break
             kept.append(turn)

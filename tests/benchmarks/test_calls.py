@@ -13,7 +13,7 @@ def test_every_case_gives_a_figure_for_tramai():
     assert list(results[MEMORY]) == ["10", "100"]
 
 
-@pytest.mark.parametrize(("ours", "verdict"), [(0.0003, "0.75 1 yes"), (0.0005, "1.25 1 **no**")])
+@pytest.mark.parametrize(("ours", "verdict"), [(0.0003, "0.75 1.05 yes"), (0.0005, "1.25 1.05 **no**")])
 def test_the_table_says_whether_a_target_holds(ours, verdict):
-    text = markdown({"text": {"tramai": ours, "httpx": 0.0004}}, ["httpx", "tramai"], rounds=1)
-    assert f"Text call / bare httpx {verdict}" in " ".join(text.replace("|", " ").split())
+    text = markdown({"text": {"tramai": ours, "released": 0.0004}}, ["released", "tramai"], rounds=1)
+    assert f"Text call / first release {verdict}" in " ".join(text.replace("|", " ").split())

@@ -88,7 +88,8 @@ def test_chat_gives_a_typed_value(url):
         assert engine.create(Atlas).capital("France") == Capital(city="Paris")
 
 
-async def test_the_first_call_gets_a_schema_whose_grammar_forces_no_time_zone(url):
+async def test_the_first_call_is_answered_under_a_grammar_that_forces_no_time_zone(url):
+    """A user's client carries no probe, so the first reply shows what the server is, and is dropped."""
     schemas = []
 
     async def note(request):
@@ -103,6 +104,7 @@ async def test_the_first_call_gets_a_schema_whose_grammar_forces_no_time_zone(ur
     async with httpx.AsyncClient(trust_env=False, event_hooks={"request": [note]}) as client:
         provider = OpenAIProvider(api_key=KEY, base_url=f"{url}/v1", client=client)
         async with TramaiEngine(provider) as engine:
-            with pytest.raises(TruncatedOutputError):
-                await engine.create(Diary).meeting()
-    assert ['"format"' in schema for schema in schemas] == [False]
+            for _ in range(2):
+                with pytest.raises(TruncatedOutputError):
+                    await engine.create(Diary).meeting()
+    assert ['"format"' in schema for schema in schemas] == [True, False, False]

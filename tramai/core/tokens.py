@@ -82,6 +82,23 @@ def _attachment_tokens(attachment: Attachment) -> int:
 ESTIMATOR = Estimator(text_tokens, _attachment_tokens)
 
 
+def _text_by_length(text: str) -> int:
+    plain = len(text.encode("ascii", "ignore"))
+    return (plain + 3) // 4 + len(text) - plain
+
+
+def _attachment_by_length(attachment: Attachment) -> int:
+    if attachment.data is None or (attachment.media_type or "").startswith("image/"):
+        return _PER_PAGE
+    if attachment.media_type == "application/pdf":
+        return _PER_PAGE * (1 + len(attachment.data) // _BYTES_PER_PDF_PAGE)
+    return len(attachment.data) // _BYTES_PER_TOKEN
+
+
+# Rougher, and its figures never change: a memory's window and older recordings depend on them.
+BY_LENGTH = Estimator(_text_by_length, _attachment_by_length)
+
+
 def has_pdf(messages: Iterable[Message]) -> bool:
     """Whether their estimate has pages to count, which can take seconds."""
     for message in messages:

@@ -6,24 +6,6 @@ recorded request. So a recording keeps the estimator that it was made with.
 
 from typing import Literal
 
-from tramai.core.messages import Attachment
-from tramai.core.tokens import ESTIMATOR, Estimator
+from tramai.core.tokens import BY_LENGTH, ESTIMATOR, Estimator
 
-
-def _text_by_length(text: str) -> int:
-    plain = len(text.encode("ascii", "ignore"))
-    return (plain + 3) // 4 + len(text) - plain
-
-
-def _attachment_by_length(attachment: Attachment) -> int:
-    if attachment.data is None or (attachment.media_type or "").startswith("image/"):
-        return 1600
-    if attachment.media_type == "application/pdf":
-        return 1600 * (1 + len(attachment.data) // 50_000)
-    return len(attachment.data) // 4
-
-
-ESTIMATORS: dict[Literal[1, 2], Estimator] = {
-    1: Estimator(_text_by_length, _attachment_by_length),
-    2: ESTIMATOR,
-}
+ESTIMATORS: dict[Literal[1, 2], Estimator] = {1: BY_LENGTH, 2: ESTIMATOR}
