@@ -326,25 +326,25 @@ async def test_nothing_private_or_redacted_is_sent_shown_logged_or_stored(caplog
         raise KeyError(user)
 
     def key() -> str:
-        return "It is sk-1."
+        return "It is pk-1."
 
     caplog.set_level(logging.DEBUG)
     memory, recorder = MessageWindowChatMemory(), Recorder()
-    replies = streamed("sk", "-1", tool_call("leaky"), tool_call("key")), REFUND, "Bye sk-1"
+    replies = streamed("pk", "-1", tool_call("leaky"), tool_call("key")), REFUND, "Bye pk-1"
     service, provider = support(
-        *replies, memory=memory, observers=[recorder], interceptors=[Redactor("sk-1", "#")]
+        *replies, memory=memory, observers=[recorder], interceptors=[Redactor("pk-1", "#")]
     )
     service, events = with_options(service, tools=[leaky, key, refund], conversation_id="c"), []
     private = "-".join(["ada", "secret"])  # so that no traceback quotes it from this file
     with pytest.raises(ApprovalRequired) as raised:
-        async for event in service.events("My key is sk-1.", private):
+        async for event in service.events("My key is pk-1.", private):
             events.append(event)
     state = raised.value.state
     events += await collect(resume(service.events, state, yes(raised.value), user=private))
     logged = [(caplog.text, vars(record)) for record in caplog.records]
     everything = repr([provider.requests, events, state, vars(recorder), memory.load("c"), logged])
     assert "KeyError" in caplog.text and ran[-1][-1] == private
-    assert private not in everything and "sk-1" not in everything
+    assert private not in everything and "pk-1" not in everything
 
 
 async def test_a_pause_is_no_failure(caplog):
