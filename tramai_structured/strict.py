@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 from tramai_structured.dialects import Unfit
-from tramai_structured.gemini import for_gemini
-from tramai_structured.grammar import for_grammar
 from tramai_structured.shape import Schema, Shape
 from tramai_structured.values import decode
 from tramai_structured.vendors import for_vendor
@@ -69,8 +67,12 @@ def strict_form(schema: Schema, dialect: Dialect) -> StrictForm | None:
         raise ValueError(f"Unknown schema dialect {dialect!r}. Use one of {get_args(Dialect)}.")
     try:
         if dialect == "grammar":
+            from tramai_structured.grammar import for_grammar
+
             return StrictForm(for_grammar(schema), None, False, schema)
         if dialect == "gemini":
+            from tramai_structured.gemini import for_gemini
+
             return StrictForm(for_gemini(schema), None, False, schema)
         return StrictForm(*for_vendor(schema, dialect), schema)
     except Unfit:

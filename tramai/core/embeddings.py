@@ -1,7 +1,6 @@
 """Embeddings: the annotation that asks for one, and what the engine asks of a provider that makes them."""
 
-from dataclasses import dataclass
-from typing import Annotated, Any, Protocol, TypeAlias
+from typing import Annotated, Any, NamedTuple, Protocol, TypeAlias
 
 from tramai.core.messages import ModelRequest
 from tramai.core.usage import Usage
@@ -20,16 +19,14 @@ def is_embedding(annotation: Any) -> bool:
     return any(mark is _EMBEDDING for mark in getattr(annotation, "__metadata__", ()))
 
 
-@dataclass(frozen=True, slots=True)
-class EmbeddingLimits:
+class EmbeddingLimits(NamedTuple):
     """The most that one request may hold."""
 
     texts: int
     tokens: int
 
 
-@dataclass(frozen=True, slots=True)
-class Vectors:
+class Vectors(NamedTuple):
     """One reply: a vector for each text, in the order of the texts."""
 
     vectors: list[list[float]]

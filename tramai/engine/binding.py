@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tramai.core.checks import mistakes
 from tramai.core.errors import ConfigurationError
@@ -13,7 +13,6 @@ from tramai.engine.output import Output
 from tramai.engine.routes.embedding import embedding_problems
 from tramai.engine.routes.route import Route
 from tramai.engine.runtime import Runtime
-from tramai.engine.tunings import BoundTuning, bind_tunings
 from tramai.service.api_keys import ApiKeys
 from tramai.service.definition import Operation
 from tramai.service.generics import filled
@@ -21,6 +20,9 @@ from tramai.service.options import Options
 from tramai.service.settings import SETTING_CHECKS, Settings, overlaid
 from tramai.tools.definition import Tool
 from tramai_structured.cache import type_key
+
+if TYPE_CHECKING:
+    from tramai.engine.tunings import BoundTuning
 
 NEEDS_MEMORY = (
     "A conversation needs a memory. Pass one to the engine, as in memory=MessageWindowChatMemory()."
@@ -39,7 +41,7 @@ class Binding:
     escalation: tuple[Route, ...] = ()
     needs_keys: bool = False  # some of its routes serve only the calls that bring a key
     examples: tuple[Message, ...] = ()
-    tunings: Mapping[str | None, BoundTuning] = field(default_factory=dict)  # by namespace
+    tunings: Mapping[str | None, "BoundTuning"] = field(default_factory=dict)  # by namespace
     # The output and the examples for each type that a call has chosen.
     chosen: dict[Hashable, tuple[Output, tuple[Message, ...]]] = field(default_factory=dict)
 
@@ -67,7 +69,11 @@ def bind(runtime: Runtime, operation: Operation, problems: list[str]) -> Binding
         return None
     examples = example_messages(operation, output, operation.examples, problems)
     needs_keys = any(route.host.lacks_own_key for route in routes + escalation)
-    tunings = bind_tunings(runtime, operation, output, routes, problems)
+    tunings: Mapping[str | None, BoundTuning] = {}
+    if runtime.tunings:
+        from tramai.engine.tunings import bind_tunings
+
+        tunings = bind_tunings(runtime, operation, output, routes, problems)
     return Binding(
         operation,
         output,

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from tramai.core.checks import Check, expect, mistakes, sift
 from tramai.engine.config.overrides import operations_problem, settings_problem
 from tramai.engine.routes.registry import ProviderRegistry, is_provider
-from tramai.learned.tuned import Tuned
 from tramai.resilience.breaker import CircuitBreaker
 from tramai.resilience.budget import TokenBudget
 from tramai.resilience.prices import Price
@@ -30,6 +29,10 @@ def _having(*methods: str) -> Check:
 
 
 def _check_tunings(name: str, value: object) -> str | None:
+    if isinstance(value, list | tuple) and not value:
+        return None
+    from tramai.learned.tuned import Tuned
+
     given = value if isinstance(value, list | tuple) else [None]
     found = [tuned.terms for each in given if isinstance(tuned := getattr(each, "_tuned", None), Tuned)]
     if len(found) < len(given):

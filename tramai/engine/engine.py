@@ -4,7 +4,7 @@ import inspect
 import os
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from tramai.concurrency.bounded_threads import call_store
 from tramai.concurrency.threads import in_thread
@@ -19,15 +19,11 @@ from tramai.engine.binding import NEEDS_MEMORY
 from tramai.engine.checks import check_arguments
 from tramai.engine.config.overrides import Overrides, overlaid
 from tramai.engine.hooks.interceptors import Interceptors
-from tramai.engine.preview import Preview
 from tramai.engine.proxy import create_proxy
 from tramai.engine.routes.registry import ProviderRegistry
 from tramai.engine.routes.route import Policies
 from tramai.engine.routes.router import Router
 from tramai.engine.runtime import Runtime
-from tramai.engine.service_method import ServiceMethod
-from tramai.learned.drift import DriftMonitor
-from tramai.learned.tuned import HasTuned
 from tramai.resilience.breaker import CircuitBreaker
 from tramai.resilience.budget import TokenBudget
 from tramai.resilience.cache import InMemoryResponseCache
@@ -38,6 +34,10 @@ from tramai.resilience.state import RouteState
 from tramai.service.options import CURRENT
 from tramai.tools.definition import ToolContext, ToolSource
 from tramai.tools.registry import Toolbox, ToolRegistry
+
+if TYPE_CHECKING:
+    from tramai.engine.preview import Preview
+    from tramai.learned.tuned import HasTuned
 
 T = TypeVar("T")
 
@@ -105,7 +105,7 @@ class TramaiEngine(Closing):
         structured_output: StructuredOutput | None = None,
         prices: Mapping[str, Price] | None = None,
         shared_state: RouteState | None = None,
-        tunings: Sequence[HasTuned] = (),
+        tunings: Sequence["HasTuned"] = (),
         defaults: Mapping[str, Any] | None = None,
         operations: Mapping[str, Mapping[str, Any]] | None = None,
         require_namespace: bool = False,
@@ -146,7 +146,7 @@ class TramaiEngine(Closing):
             interceptors=Interceptors(interceptors),
             observers=tuple(observers),
             memory=memory,
-            tunings={each._tuned: DriftMonitor(each._tuned.terms.baseline) for each in tunings},
+            tunings={each._tuned: each._tuned.new_monitor() for each in tunings},
             toolbox=Toolbox(tools),
             approve=approve,
             structured_output=structured_output,
@@ -190,7 +190,7 @@ class TramaiEngine(Closing):
         self._runtime.check_open()
         return create_proxy(self._runtime, service)
 
-    def preview(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Preview:
+    def preview(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Preview":
         """The first request that `method(*args, **kwargs)` would send. Nothing is sent or observed.
 
             print(engine.preview(desk.classify, "My card is lost").messages)
@@ -204,6 +204,8 @@ class TramaiEngine(Closing):
         Raises:
             ConfigurationError: `method` is not this engine's, or a real call would raise one before sending.
         """
+        from tramai.engine.service_method import ServiceMethod
+
         target = ServiceMethod.of(method, "preview")
         if target.runtime is not self._runtime:
             raise ConfigurationError(f"{target.name} is from another engine. Call preview on that one.")

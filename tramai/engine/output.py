@@ -3,9 +3,8 @@
 import contextlib
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from types import NoneType
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
@@ -21,8 +20,7 @@ from tramai_structured.reader import Reader
 from tramai_structured.strict import StrictForm, strict_form
 
 
-@dataclass(frozen=True, slots=True)
-class AnswerFormat:
+class AnswerFormat(NamedTuple):
     """The schema as one kind of server gets it: natively (then there is a `form`), in the prompt, or both."""
 
     mode: SchemaMode | None = None

@@ -4,7 +4,7 @@ import asyncio
 import random
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tramai.concurrency.loop_thread import LoopThread
 from tramai.concurrency.per_loop import PerLoop
@@ -17,14 +17,16 @@ from tramai.engine.events import EventQueue
 from tramai.engine.hooks import observers as dispatch
 from tramai.engine.hooks.interceptors import Interceptors
 from tramai.engine.routes.router import Router
-from tramai.learned.drift import DriftMonitor
-from tramai.learned.tuned import Tuned
 from tramai.resilience.breaker import CircuitBreaker
 from tramai.resilience.budget import TokenBudget
 from tramai.resilience.guarded_cache import GuardedCache
 from tramai.resilience.retry import RetryPolicy
 from tramai.tools.registry import Toolbox
 from tramai.tools.running import CLEANUP
+
+if TYPE_CHECKING:
+    from tramai.learned.drift import DriftMonitor
+    from tramai.learned.tuned import Tuned
 
 _LAST_CHANCE = 1.0  # seconds that closing waits for a task that it has cancelled
 
@@ -44,7 +46,7 @@ class Runtime:
     structured_output: StructuredOutput | None
     overrides: Overrides = field(default_factory=lambda: Overrides({}, {}))
     require_namespace: bool = False
-    tunings: dict[Tuned, DriftMonitor]
+    tunings: "dict[Tuned, DriftMonitor]"
     clock: Callable[[], float]
     random: Callable[[], float] = random.random
     thread: LoopThread = field(default_factory=LoopThread)

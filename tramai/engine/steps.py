@@ -1,25 +1,28 @@
-"""The order of a call's steps. Blocking, async and streamed calls all run this one function."""
+"""The order of a call's steps. Blocking, async and streamed calls all run this one function.
+
+A step that few programs use is imported where it is reached, so that the others start sooner.
+"""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tramai.concurrency.timeouts import Timeout
 from tramai.core import logs
 from tramai.core.errors import ApprovalRequired, DeadlineExceededError, TramaiError
 from tramai.core.results import Result
 from tramai.engine.call import Call
-from tramai.engine.embedding.answer import embeddings
-from tramai.engine.embedding.tiers import Learned, consult
 from tramai.engine.hooks.log_lines import log_call
 from tramai.engine.scope import CallRecord, Suspended
 from tramai.engine.turn import conversation
-from tramai.engine.turn.caching import cached_answer
 from tramai.engine.turn.ending import known_answer
 from tramai.engine.turn.loop import advance
 from tramai.engine.turn.opening import open_turn
 from tramai.engine.turn.saving.continuing import back_to_last_tool, inherit_results, recorded_turn, take_up
 from tramai.engine.turn.saving.writing import checkpoint
 from tramai.engine.turn_state import Turn
+
+if TYPE_CHECKING:
+    from tramai.engine.embedding.tiers import Learned
 
 
 async def run(call: Call) -> Any:
@@ -34,10 +37,16 @@ async def run(call: Call) -> Any:
             if observers := runtime.observers + call.options.observers:
                 await call.observers.start(observers, call.context, runtime.hooks, seconds)
                 call.observers.confide("on_arguments", call.binding.operation.roles, call.arguments)
-            asked = await consult(call) if call.binding.tunings and call.resumed is None else call
-            if isinstance(asked, Learned):
+            asked: Call | Learned = call
+            if call.binding.tunings and call.resumed is None:
+                from tramai.engine.embedding.tiers import consult
+
+                asked = await consult(call)
+            if not isinstance(asked, Call):
                 value = asked.value
             elif call.binding.operation.returns.embeds:
+                from tramai.engine.embedding.answer import embeddings
+
                 value = await embeddings(call)
             elif call.record is not None:
                 value = await _with_checkpoints(asked, call.record)
@@ -75,6 +84,8 @@ async def _finish(call: Call, turn: Turn) -> Any:
     if had_ended:
         value = (await known_answer(call, turn)).value
     elif settings.cacheable and is_alone and not turn.rounds:
+        from tramai.engine.turn.caching import cached_answer
+
         value = await cached_answer(call, turn)
     else:
         value = (await advance(call, turn)).value

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
-from tramai.learned.drift import Baseline
+from tramai.learned.drift import Baseline, DriftMonitor
 
 if TYPE_CHECKING:
     from tramai.learned.index import Index
@@ -52,6 +52,9 @@ class Tuned:
     terms: Terms
     cases: list[HeldCase] = field(repr=False)  # those with a vector come first, in the order of the index
     index: "Index" = field(repr=False)
+
+    def new_monitor(self) -> DriftMonitor:
+        return DriftMonitor(self.terms.baseline)
 
 
 class HasTuned(Protocol):

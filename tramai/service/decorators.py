@@ -3,8 +3,7 @@
 import contextlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar, Unpack, overload
+from typing import Any, NamedTuple, TypeVar, Unpack, overload
 
 from tramai.core.cases import Case
 from tramai.core.hints import local_names
@@ -14,15 +13,13 @@ Class = TypeVar("Class", bound=type)
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-@dataclass(frozen=True, slots=True)
-class ServiceNote:
+class ServiceNote(NamedTuple):
     system: str | None
     settings: Mapping[str, Any]
     local_names: Mapping[str, Any]
 
 
-@dataclass(frozen=True, slots=True)
-class OperationNote:
+class OperationNote(NamedTuple):
     prompt: str | None
     settings: Mapping[str, Any]
     examples: Any

@@ -1,8 +1,7 @@
 """What a method's return annotation asks for."""
 
 from collections import abc
-from dataclasses import dataclass
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 from tramai.core.call_events import CallEvent, CallFinished
 from tramai.core.embeddings import is_embedding
@@ -14,8 +13,7 @@ StreamKind = Literal["text", "chunks", "items", "partials", "events"]
 _BLOCKING_STREAMS = (abc.Iterator, abc.Generator)
 
 
-@dataclass(frozen=True, slots=True)
-class Returns:
+class Returns(NamedTuple):
     """`type` is that of the whole reply: a stream of items has a list of them."""
 
     type: Any

@@ -2,9 +2,8 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import Enum
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from tramai.concurrency.tasks import BackgroundTasks
 from tramai.core import logs
@@ -20,8 +19,7 @@ CLEANUP = 5.0  # seconds that a cancelled tool gets to end
 Verdict = Literal["ok", "unknown", "invalid", "refused", "error", "timeout", "too_large", "cancelled"]
 
 
-@dataclass(frozen=True, slots=True)
-class ToolOutcome:
+class ToolOutcome(NamedTuple):
     """`text` is for the model. `exception` is for the log alone."""
 
     verdict: Verdict

@@ -1,7 +1,7 @@
 """From the `model` and `provider` settings to names of providers and models, through aliases and pools."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from tramai.core.checks import suggest
 from tramai.core.errors import ConfigurationError
@@ -13,8 +13,7 @@ Name = tuple[str, str]  # of a provider and a model; an empty model is the provi
 Wanted = Name | dict[Name, float]  # a route, or a pool's weights
 
 
-@dataclass(frozen=True, slots=True)
-class Names:
+class Names(NamedTuple):
     """With `only`, the engine has that one provider, and a name is a model as it is written."""
 
     providers: Sequence[str]

@@ -3,9 +3,8 @@
 import asyncio
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 from tramai.concurrency.per_loop import PerLoop
 from tramai.core.protocols.provider import MAX_CONCURRENCY
@@ -18,8 +17,7 @@ from tramai.resilience.rate_limiter import RateLimiter
 from tramai.resilience.state import RouteState
 
 
-@dataclass(frozen=True, slots=True)
-class Policies:
+class Policies(NamedTuple):
     """What the engine gives each of its routes."""
 
     breaker: CircuitBreaker | None

@@ -14,8 +14,6 @@ from tramai.engine.routes.names import NAME_A_MODEL, Names
 from tramai.engine.routes.registry import ProviderRegistry
 from tramai.engine.routes.route import Host, Policies, Route
 from tramai.engine.routes.tenants import Tenants, check_takes_keys
-from tramai.providers import LocalProvider
-from tramai.providers.local.embedder import LocalEmbedder
 from tramai.providers.vendors import PREFIXES, from_environment
 from tramai.resilience.balancer import Balancer
 from tramai.service.api_keys import ApiKeys
@@ -29,7 +27,7 @@ class Router:
         self._model, self._policies = model, policies
         self._routes: LRUCache[tuple[str, str], Route] = LRUCache(_MAX_ROUTES)
         self._pools: LRUCache[tuple[tuple[Route, float], ...], list[Route]] = LRUCache(_MAX_ROUTES)
-        self._local_embedder = Host("local", LocalEmbedder(), policies)
+        self._local_embedder: Host | None = None
         self._tenants = Tenants(policies)
         if isinstance(source, ProviderRegistry):
             providers = source.providers
@@ -59,9 +57,7 @@ class Router:
                 try:
                     self._names.check_provider(provider)
                     if key := True if keys is None else keys.by_provider.get(provider):
-                        host = self._host(provider)
-                        if embeds and isinstance(host.provider, LocalProvider):
-                            host = self._local_embedder
+                        host = self._embedding_host(provider) if embeds else self._host(provider)
                         weights[self._route(host, model, own_key=key is True)] = weight
                 except ConfigurationError as error:
                     problems.append(str(error))
@@ -118,6 +114,18 @@ class Router:
             host = Host(name, from_environment(name), self._policies)
             self._hosts.setdefault(name, host)  # another thread may be first
         return self._hosts[name]
+
+    def _embedding_host(self, name: str) -> Host:
+        """The local provider's vectors come from another library than its replies."""
+        from tramai.providers.local import LocalProvider
+        from tramai.providers.local.embedder import LocalEmbedder
+
+        if not isinstance((host := self._host(name)).provider, LocalProvider):
+            return host
+        embedder = Host("local", LocalEmbedder(), self._policies)
+        with STATE_LOCK:
+            self._local_embedder = self._local_embedder or embedder
+        return self._local_embedder
 
     def _route(self, host: Host, model: str, *, own_key: bool) -> Route:
         model = model or getattr(host.provider, "default_model", "default")

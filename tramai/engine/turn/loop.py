@@ -15,7 +15,6 @@ from tramai.engine.turn.ending import end_with_result, known_answer
 from tramai.engine.turn.escalation import current_routes, escalate
 from tramai.engine.turn.saving.writing import checkpoint
 from tramai.engine.turn.tools.offer import offered_tools
-from tramai.engine.turn.tools.round import Round
 from tramai.engine.turn.trimming import is_too_long, trim
 from tramai.engine.turn_state import Turn
 from tramai.service.inputs.validators import Refused
@@ -64,6 +63,8 @@ async def advance(call: Call, turn: Turn) -> Answer:
             if call.record is not None:
                 await checkpoint(call, turn)
         if reply.tool_calls:
+            from tramai.engine.turn.tools.round import Round  # a program with no tools starts sooner
+
             if (final := await Round(call, turn, reply, tools).run()) is not None:
                 end_with_result(call, turn, final.encoded)
                 return await known_answer(call, turn, final.at_hand)

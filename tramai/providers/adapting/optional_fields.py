@@ -7,7 +7,7 @@ import hashlib
 import logging
 import re
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from pydantic_core import to_json
@@ -34,8 +34,7 @@ class Draft(NamedTuple):
     stream: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Remedy:
+class Remedy(NamedTuple):
     name: str
     complaint: str  # a pattern for the server's message, in lower case
     apply: Callable[[Draft], Draft]

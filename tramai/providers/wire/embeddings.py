@@ -4,8 +4,7 @@ import base64
 import re
 import struct
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
@@ -25,8 +24,7 @@ _TOO_LONG = re.compile(
 _QUOTED = 300  # bytes of a reply that an error shows
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class EmbeddingFormat:
+class EmbeddingFormat(NamedTuple):
     """Where a request goes, what it holds, and how its reply is read. Each text is one of its messages."""
 
     name: str
@@ -35,8 +33,8 @@ class EmbeddingFormat:
     read: Callable[[Any], Vectors]  # may index freely: what a wrong shape raises is translated
     limits: EmbeddingLimits
     writes_extra_body: bool = False  # else its fields are added at the top of the body
-    headers: Mapping[str, str] = field(default_factory=dict)
-    stream_fields: Mapping[str, Any] = field(default_factory=dict)
+    headers: Mapping[str, str] = {}
+    stream_fields: Mapping[str, Any] = {}
 
 
 def read_vectors(wire: EmbeddingFormat, body: bytes) -> Vectors:

@@ -2,8 +2,7 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, NamedTuple, TypeVar, get_args, get_origin
 
 from typing_extensions import TypeForm
 
@@ -11,8 +10,7 @@ from tramai.core.marks import holds_private, is_history, is_private
 from tramai.core.protocols.memory import is_conversation_id
 
 
-@dataclass(frozen=True, slots=True)
-class Roles:
+class Roles(NamedTuple):
     """A method's parameters by name. Only those in `sent` reach its templates."""
 
     sent: tuple[str, ...]

@@ -2,8 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tramai.core.checks import suggest
 from tramai.core.errors import ConfigurationError, Reject
@@ -15,8 +14,7 @@ class Refused(ValueError):
     """A validator refused a value. Its reason is the user's text, which no interceptor has seen yet."""
 
 
-@dataclass(frozen=True, slots=True)
-class Validator:
+class Validator(NamedTuple):
     function: Callable[..., Any]
     name: str
     parameters: tuple[str, ...]  # those of the method that it takes
