@@ -68,7 +68,7 @@ NO_USAGE = Usage()
 
 def billed(usage: Usage, bill: Bill) -> Usage:
     """Attach `bill` to the `usage` just made for one reply. A sum or a copy does not have it."""
-    if bill != NO_BILL:
+    if bill is not NO_BILL and bill != NO_BILL:
         object.__setattr__(usage, "_bill", bill)
     return usage
 

@@ -59,16 +59,16 @@ class Output:
     def format(self, mode: SchemaMode | None) -> AnswerFormat:
         if self.schema is None:
             return PLAIN
-        if mode not in self._formats:
+        if (format := self._formats.get(mode)) is None:
             form = strict_form(dict(self.schema), mode.dialect) if mode else None
             schema = form.schema if form else self.schema
             name = re.sub(r"[^a-zA-Z0-9_-]", "_", str(self.schema.get("title") or "answer"))[:64]
             stated = form is None or mode is None or mode.in_prompt
             instruction = schema_instruction(schema) if stated else None
-            self._formats[mode] = AnswerFormat(
+            format = self._formats[mode] = AnswerFormat(
                 mode, form, OutputSchema(name, schema, native=form is not None), instruction
             )
-        return self._formats[mode]
+        return format
 
     def read(self, text: str, format: AnswerFormat) -> Any:
         """The value in `text`. Raises a `ValueError` that tells the model what to correct."""

@@ -5,7 +5,6 @@ import contextlib
 import copy
 import re
 from collections.abc import AsyncGenerator, Mapping
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
@@ -43,7 +42,7 @@ if TYPE_CHECKING:
 _SDKS = {"chat": "openai", "responses": "openai", "messages": "anthropic"}  # whose clients can carry a format
 _MAX_MESSAGE = 1000
 _DRAIN_SECONDS = 0.1
-_REQUEST_ID_HEADERS = frozenset({b"x-request-id", b"request-id", b"x-amzn-requestid"})
+_REQUEST_ID_HEADERS = (b"x-request-id", b"request-id", b"x-amzn-requestid")
 
 
 class HttpProvider:
@@ -117,7 +116,7 @@ class HttpProvider:
 
     def _default_max_tokens(self, request: ModelRequest) -> int | None:
         """The output limit that is sent for a request with no `max_tokens`, if one is."""
-        return claude_output_tokens(request) if self._format(request) is FORMATS["messages"] else None
+        return claude_output_tokens(request) if (self._api or self._vendor.api) == "messages" else None
 
     async def prepare(self, model: str) -> None:
         """Import the HTTP libraries for any `model`, so that no request's timeout counts that time."""
@@ -206,7 +205,7 @@ class HttpProvider:
             self._check_can_send(request)
             body = self._embedding_body(request)
             incoming = await self._transport.send(wire.path(request, False), wire.headers, body)
-            report_headroom(incoming.response.headers)
+            report_headroom(incoming.headers)
             try:
                 if incoming.status >= 300:
                     raise as_too_long(await self._refused(incoming))
@@ -281,7 +280,7 @@ class HttpProvider:
         while True:
             path = draft.wire.path(draft.request, stream)
             incoming = await self._transport.send(path, draft.wire.headers, body)
-            report_headroom(incoming.response.headers)
+            report_headroom(incoming.headers)
             if llama is not None:
                 llama.notice(incoming)
                 if llama.is_found and vendor is not LLAMA_SERVER and would_misread(request):
@@ -327,7 +326,9 @@ class HttpProvider:
 
 def _identified(response: ModelResponse, incoming: Incoming) -> ModelResponse:
     """With the id that the vendor's support asks for, where a header has one."""
-    for name, value in incoming.response.headers.raw:
-        if value and name.lower() in _REQUEST_ID_HEADERS:
-            return replace(response, request_id=incoming.secrets.hide_in_reply(value.decode("latin-1")))
+    for name in _REQUEST_ID_HEADERS:
+        if value := incoming.headers.get(name):
+            request_id = incoming.secrets.hide_in_reply(value.decode("latin-1"))
+            object.__setattr__(response, "request_id", request_id)  # nobody has seen it, and a copy is slow
+            break
     return response

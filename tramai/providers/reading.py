@@ -148,7 +148,8 @@ def _cleaned(response: ModelResponse, secrets: Secrets) -> ModelResponse:
     hide = secrets.hide_in_reply
     content = hide(strip_think(response.content))
     data = response.provider_data
-    if secrets.realistic:
+    labels = f"{response.request_id} {response.model} {response.finish_detail}"
+    if response.citations or hide(labels) != labels:
         response = _masked_labels(response, hide)
     if content is response.content and not response.tool_calls and data is None:
         return response

@@ -44,12 +44,12 @@ class Spending:
         budget = self._limits.budget
         if budget is None or (limit := tightest(budget, self._used_before)) is None:
             return
-        (name, room), expected = limit, self._input_tokens()
-        if room < expected + min(self._most_output(), 1):  # an embedding has no output
+        (name, room), expected, most = limit, self._input_tokens(), self._most_output()
+        if room < expected + min(most, 1):  # an embedding has no output
             raise self._exceeded(
                 name, f"leaves {max(room, 0)} tokens, and the input alone is about {expected}"
             )
-        if room - expected < self._most_output():
+        if room - expected < most:
             self._cut_by = name
             self._exchange.limit_output(room - expected)
 
@@ -100,11 +100,11 @@ class Spending:
             limits.observers.event(
                 "token_budget.usage_unavailable", route=self._route.name, estimate=usage.total_tokens
             )
-        self.usage, before = usage, self._used()
+        self.usage = usage
         limits.tally.charge(self._route.tariff, usage)
         soft = limits.budget.soft_per_operation if limits.budget else None
-        if soft is not None and before <= soft < self._used():
-            limits.observers.event("token_budget.soft_limit_exceeded", limit=soft, used=self._used())
+        if soft is not None and soft < (used := self._used()) <= soft + usage.total_tokens:
+            limits.observers.event("token_budget.soft_limit_exceeded", limit=soft, used=used)
 
     async def settle(self) -> None:
         """Free the reservations, and take what was charged from each allowance."""

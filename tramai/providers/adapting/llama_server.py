@@ -30,7 +30,7 @@ class LlamaServer:
         self.is_found: bool | None = None
 
     def notice(self, incoming: Incoming) -> None:
-        if not self.is_found and incoming.response.headers.get("server") == "llama.cpp":
+        if not self.is_found and incoming.headers.get(b"server") == b"llama.cpp":
             self.is_found = True
 
     async def fitted(self, request: ModelRequest, transport: Transport, root: str) -> ModelRequest:

@@ -2,8 +2,8 @@
 
 import re
 import time
+from collections.abc import Mapping
 from datetime import datetime
-from typing import Any
 
 from tramai.core.protocols.headroom import HEADROOM_LISTENER, LimitLeft
 
@@ -17,21 +17,17 @@ _LIMITS = [
     for kind in kinds
 ]
 _DURATION = re.compile(r"(?:(\d+)h)?(?:(\d+)m)?(?:([\d.]+)(?:s|$))?(?:([\d.]+)ms)?")  # such as 2m59.56s
-_SHORTEST_NAME = min(len(reset) for _, reset, _ in _LIMITS)
 _AMOUNT = re.compile(rb"\d{1,18}")  # Azure writes -1 for "unknown"
 
 
-def report_headroom(headers: Any) -> None:
-    """Pass on what a reply's `httpx.Headers` say, if a pool is listening."""
+def report_headroom(headers: Mapping[bytes, bytes]) -> None:
+    """Pass on what a reply's headers say, if a pool is listening."""
     if (listener := HEADROOM_LISTENER.get()) is None:
         return
-    found = {name.lower(): value for name, value in headers.raw if len(name) >= _SHORTEST_NAME}
-    if not found:
-        return
     limits = [
-        LimitLeft(int(found[remaining]), is_tokens, _seconds(found.get(reset, b"").decode("latin-1")))
+        LimitLeft(int(headers[remaining]), is_tokens, _seconds(headers.get(reset, b"").decode("latin-1")))
         for remaining, reset, is_tokens in _LIMITS
-        if remaining in found and _AMOUNT.fullmatch(found[remaining])
+        if remaining in headers and _AMOUNT.fullmatch(headers[remaining])
     ]
     if limits:
         listener(limits)

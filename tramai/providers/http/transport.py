@@ -21,14 +21,16 @@ _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32  # told apart by the header
 class Incoming:
     """A response whose body is still to be read. It wraps httpx's, or the SDKs' httpx2's."""
 
-    __slots__ = ("chunks", "path", "response", "secrets", "status")
+    __slots__ = ("chunks", "headers", "path", "response", "secrets", "status")
 
     def __init__(self, response: Any, secrets: Secrets, url: Any) -> None:
         self.path: str = url.path
         self.response = response
         self.secrets = secrets
         self.status: int = response.status_code
-        self.chunks = _chunks(response)
+        # By their names in lower case. A look-up in httpx's own goes through them all.
+        self.headers: dict[bytes, bytes] = {name.lower(): value for name, value in response.headers.raw}
+        self.chunks = _chunks(response, self.headers.get(b"content-encoding", b"").lower())
 
     async def read(self, limit: int) -> bytes:
         """The body. Reading stops as soon as it is longer than `limit`."""
@@ -78,12 +80,11 @@ def too_large(what: str, limit: int) -> ProviderError:
     return ProviderError(f"{what} is larger than the limit of {limit >> 20} MiB.", retryable=False)
 
 
-async def _chunks(response: Any) -> AsyncGenerator[bytes]:
+async def _chunks(response: Any, encoding: bytes) -> AsyncGenerator[bytes]:
     """The body, inflated in small steps. httpx would inflate a whole read at once, whatever its size."""
     if response.is_stream_consumed:  # by a mock, a hook or an SDK
         yield response.content
         return
-    encoding = next((v.lower() for k, v in response.headers.raw if k.lower() == b"content-encoding"), b"")
     inflater = None if encoding in (b"", b"identity") else zlib.decompressobj(_GZIP_OR_ZLIB)
     reads = aiter(response.stream)
     try:

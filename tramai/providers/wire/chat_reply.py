@@ -7,7 +7,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from tramai.core.messages import ModelResponse
-from tramai.core.usage import Bill, Usage
+from tramai.core.usage import NO_BILL, Bill, Usage
 from tramai.providers.failures import from_payload
 from tramai.providers.wire.chat_calls import CallFragments
 from tramai.providers.wire.common import (
@@ -160,7 +160,8 @@ def _usage(reply: Json, message: Mapping[str, Any] | None = None) -> Usage | Non
     # Citations come from a search, and Groq lists the tools that it ran. Neither says what they cost.
     ran_tools = bool(message and (message.get("annotations") or message.get("executed_tools")))
     always_searches = bool(_SEARCH_MODEL.search(words(reply.get("model")) or ""))
-    bill = Bill(tier(reply.get("service_tier")), other_fees=ran_tools or always_searches)
+    priced_tier, has_fees = tier(reply.get("service_tier")), ran_tools or always_searches
+    bill = Bill(priced_tier, other_fees=has_fees) if priced_tier or has_fees else NO_BILL
     return openai_usage(reply.get("usage"), "prompt_tokens", "completion_tokens", bill)
 
 

@@ -17,6 +17,7 @@ Json = dict[str, Any]
 
 _ABSURD_COUNT = 1e15
 _STANDARD_TIERS = frozenset({"default", "auto", "standard", "on_demand", "global", "not_available"})
+_OTHER_NAMES_OF_CACHED = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens")
 _CITATION_PARTS = (
     ("url", "uri", "source"),
     ("title", "document_title", "filename"),
@@ -95,7 +96,10 @@ def _first(source: Json, names: Iterable[str]) -> str | None:
 
 def tier(*names: Any) -> str | None:
     """The first of the names that means a price other than the standard one."""
-    return next((name for name in map(words, names) if name and name.lower() not in _STANDARD_TIERS), None)
+    for name in names:
+        if name and isinstance(name, str) and name.lower() not in _STANDARD_TIERS:
+            return name
+    return None
 
 
 def openai_usage(usage: Any, input_name: str, output_name: str, bill: Bill = NO_BILL) -> Usage | None:
@@ -104,14 +108,15 @@ def openai_usage(usage: Any, input_name: str, output_name: str, bill: Bill = NO_
     read, details = count(usage, input_name), usage.get(f"{input_name}_details")
     if isinstance(usage.get("cost"), int | float):
         bill = _with_cost(bill, usage)
+    cached = count(details, "cached_tokens")
+    for name in _OTHER_NAMES_OF_CACHED:
+        if not cached and name in usage:
+            cached = count(usage, name)
     counts = Usage(
         read,
         # Gemini counts thinking in the total alone.
         max(count(usage, output_name), count(usage, "total_tokens") - read),
-        cache_read_tokens=count(details, "cached_tokens")
-        or count(usage, "prompt_cache_hit_tokens")
-        or count(usage, "num_cached_tokens")
-        or count(usage, "cached_tokens"),
+        cache_read_tokens=cached,
         cache_write_tokens=count(details, "cache_write_tokens"),
         reasoning_tokens=count(usage.get(f"{output_name}_details"), "reasoning_tokens"),
     )
