@@ -4,11 +4,11 @@ import json
 import threading
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
-from typing import Generic, Literal, Protocol, TypeVar
+from typing import Annotated, Generic, Literal, NewType, Protocol, TypeVar
 
 import pytest
 from pydantic import BaseModel
-from typing_extensions import TypeForm
+from typing_extensions import TypeAliasType, TypeForm
 
 from tests.support.services import Person, Recorder, collect
 from tramai import (
@@ -446,3 +446,49 @@ def test_a_result_that_is_no_json_is_logged_for_the_tools_author(caplog):
     shop, _ = made(Shop, tool_call("find"), "Sorry.")
     assert shop.ask() == "Sorry."
     assert "tramai.tool_failed" in caplog.text and "cannot be sent as JSON" in caplog.text
+
+
+Kept = TypeVar("Kept")
+Me = TypeAliasType("Me", Private[str])
+Hidden = TypeAliasType("Hidden", Private[Kept], type_params=(Kept,))
+
+
+@pytest.mark.parametrize(
+    "hint", [Me, Me | None, Annotated[Me, "who"], Hidden[str], NewType("UserId", Private[str])], ids=repr
+)
+def test_a_private_under_another_name_is_still_private(hint):
+    def whoami(user: hint) -> int:
+        return len(user)
+
+    @ai_service
+    class Desk(Protocol):
+        @operation("Go", tools=[whoami])
+        def ask(self, user: hint) -> str: ...
+
+    provider = FakeProvider([tool_call("whoami"), "Done."])
+    TramaiEngine(provider).create(Desk).ask("Lovelace")
+    assert provider.requests[-1].messages[-1].content == "8"
+    assert "Lovelace" not in repr(provider.requests)
+    assert not provider.requests[0].tools[0].parameters.get("properties")
+
+
+def test_a_private_that_a_generic_service_is_given_is_not_sent():
+    @ai_service
+    class Desk(Protocol[Kept]):
+        @operation("Go")
+        def ask(self, user: Kept) -> str: ...
+
+    provider = FakeProvider(["Done."])
+    TramaiEngine(provider).create(Desk[Private[str]]).ask("Lovelace")
+    assert provider.requests[0].messages == [Message("user", "Go")]
+
+
+@pytest.mark.parametrize("hint", [list[Me], TypeAliasType("Team", list[Private[str]])], ids=repr)
+def test_a_private_inside_a_type_is_refused_under_any_name(hint):
+    @ai_service
+    class Desk(Protocol):
+        @operation("Go")
+        def ask(self, users: hint) -> str: ...
+
+    with pytest.raises(ConfigurationError, match="inside its type"):
+        TramaiEngine(FakeProvider()).create(Desk)

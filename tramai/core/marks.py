@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import is_dataclass
-from typing import Annotated, Any, TypeAlias, TypeVar, get_args, get_origin, get_type_hints
+from types import NoneType, UnionType
+from typing import Annotated, Any, NewType, TypeAlias, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel
 from typing_extensions import is_typeddict
@@ -25,29 +26,55 @@ History: TypeAlias = Annotated[Sequence[Message], _HISTORY]
 
 
 def is_private(annotation: Any) -> bool:
-    """True for `Private[T]`, also in a union with `None`."""
-    return has_mark(annotation, _PRIVATE)
+    """True for `Private[T]`, also under another name or in a union with `None`."""
+    return _has_mark(annotation, _PRIVATE)
 
 
 def is_history(annotation: Any) -> bool:
-    """True for `History`, also in a union with `None`."""
-    return has_mark(annotation, _HISTORY)
+    """True for `History`, also under another name or in a union with `None`."""
+    return _has_mark(annotation, _HISTORY)
 
 
-def has_mark(annotation: Any, mark: str) -> bool:
-    members = get_args(annotation)
-    candidates = (annotation, *members) if type(None) in members else (annotation,)
-    return any(found is mark for each in candidates for found in getattr(each, "__metadata__", ()))
-
-
-def holds_private(annotation: Any, seen: set[type] | None = None) -> bool:
+def holds_private(annotation: Any) -> bool:
     """Whether a `Private` is anywhere in a type, also in the fields of a model, dataclass or TypedDict."""
-    seen = set() if seen is None else seen
+    return _holds_private(annotation, set())
+
+
+def holds_history(annotation: Any) -> bool:
+    """Whether a `History` is among a type's arguments. As a model's field it is plain data."""
+    return is_history(annotation) or any(map(holds_history, get_args(annotation)))
+
+
+def _has_mark(annotation: Any, mark: str, within: tuple[Any, ...] = ()) -> bool:
+    """`within` has the aliases that led here, since one may refer to itself."""
+    origin, members = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        return any(each is mark for each in members[1:]) or _has_mark(members[0], mark, within)
+    if origin in (Union, UnionType):
+        return NoneType in members and any(_has_mark(each, mark, within) for each in members)
+    alias = origin or annotation
+    if (named := _named_type(alias)) is None or alias in within:
+        return False
+    return _has_mark(named, mark, (*within, alias))
+
+
+def _holds_private(annotation: Any, seen: set[Any]) -> bool:
     parts, kind = list(get_args(annotation)), get_origin(annotation) or annotation
-    if isinstance(kind, type) and kind not in seen:
+    named = _named_type(kind)
+    if (named is not None or isinstance(kind, type)) and kind not in seen:
         seen.add(kind)
-        parts += _field_types(kind)
-    return is_private(annotation) or any(holds_private(each, seen) for each in parts)
+        parts += _field_types(kind) if named is None else [named]
+    return is_private(annotation) or any(_holds_private(each, seen) for each in parts)
+
+
+def _named_type(annotation: Any) -> Any:
+    """What a `NewType` or the alias of a `type` statement stands for, and else `None`."""
+    if isinstance(annotation, NewType):
+        return annotation.__supertype__
+    try:  # by name, since `typing` and `typing_extensions` may each have such a class
+        return annotation.__value__ if type(annotation).__name__ == "TypeAliasType" else None
+    except NameError:  # it names a type that only a type checker imports
+        return None
 
 
 def _field_types(kind: type) -> list[Any]:

@@ -102,7 +102,7 @@ def _operation(
     settings, wrong = sift(note.settings, SETTING_CHECKS)
     problems += wrong
     signature, returns, choosers = _signature(function, names, types, problems)
-    parameters = list(signature.parameters.values())[1:]
+    parameters = [_with_types(each, types) for each in list(signature.parameters.values())[1:]]
     roles = read_roles(parameters, choosers, problems)
     sent = roles.sent
 
@@ -136,6 +136,14 @@ def _operation(
         _examples(note.examples, problems),
         read_validators(note.validate, [each.name for each in parameters], problems),
     )
+
+
+def _with_types(parameter: inspect.Parameter, types: Mapping[Any, Any]) -> inspect.Parameter:
+    """A generic service may be given a `Private` for a type variable, as in `Support[Private[User]]`."""
+    try:
+        return parameter.replace(annotation=filled(parameter.annotation, types))
+    except (ConfigurationError, TypeError):  # unlike a return type, a parameter's may stay open
+        return parameter
 
 
 def _examples(given: object, problems: list[str]) -> tuple[Case, ...]:

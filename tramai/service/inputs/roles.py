@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar, get_args, get_origin
 
 from typing_extensions import TypeForm
 
-from tramai.core.marks import holds_private, is_history, is_private
+from tramai.core.marks import holds_history, holds_private, is_history, is_private
 from tramai.core.protocols.memory import is_conversation_id
 
 
@@ -53,7 +53,7 @@ def read_roles(
         f"{each.name!r} has a Private or a History inside its type, where it has no effect. "
         "Mark the whole parameter, as in Private[list[str]], or make that field a parameter of its own."
         for each in sent
-        if holds_private(each.annotation) or _holds_history(each.annotation)
+        if holds_private(each.annotation) or holds_history(each.annotation)
     ]
     return Roles(
         tuple(each.name for each in sent),
@@ -73,7 +73,3 @@ def type_choosers(hints: Mapping[str, Any]) -> dict[Any, str]:
         and get_origin(hint) in (type, TypeForm)
         and isinstance(next(iter(get_args(hint)), None), TypeVar)
     }
-
-
-def _holds_history(annotation: Any) -> bool:
-    return is_history(annotation) or any(map(_holds_history, get_args(annotation)))
