@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from tramai.concurrency.bounded_threads import call_store
 from tramai.concurrency.threads import call_plugin
 from tramai.core import logs
-from tramai.core.checks import check_number
+from tramai.core.checks import a_type, check_number
 from tramai.core.errors import ConfigurationError, StoreError
 from tramai.core.messages import Message, split_turns
 from tramai.core.protocols.memory import ChatMemory
@@ -78,7 +78,7 @@ class SummaryChatMemory:
     ) -> None:
         if not all(callable(getattr(store, name, None)) for name in ("load", "append", "clear")):
             raise ConfigurationError(
-                f"store must be a chat memory, such as SqliteChatMemory(path), not a {type(store).__name__}."
+                f"store must be a chat memory, such as SqliteChatMemory(path), not {a_type(type(store))}."
             )
         if not callable(summarise):
             raise ConfigurationError(
@@ -167,7 +167,7 @@ class SummaryChatMemory:
         text = text.value if isinstance(text, Result) else text
         if not isinstance(text, str) or not text.strip():
             raise ConfigurationError(
-                f"summarise must return text that is not empty; it gave a {type(text).__name__}."
+                f"summarise must return text that is not empty; it gave {a_type(type(text))}."
             )
         summary = _Summary(text, len(covered), [_mark(each) for each in covered[-_MARKS:]])
         header = json.dumps({"version": _VERSION, "count": summary.count, "marks": summary.marks})

@@ -217,7 +217,7 @@ async def test_each_mistake_of_a_resume_is_refused_before_anything_runs():
         ((service.chat, state, {id: True}), {}, "is of Support.remembered"),
         ((with_options(service, namespace="b").remembered, state, {id: True}), {}, "another namespace"),
         ((print, state, {id: True}), {}, "takes a service's method"),
-        ((method, paused, {id: True}), {}, "not a ApprovalRequired"),
+        ((method, paused, {id: True}), {}, "not an ApprovalRequired"),
     ]:
         with pytest.raises(ConfigurationError, match=problem):
             await resume(*arguments, **keywords)

@@ -308,7 +308,7 @@ async def test_a_validator_that_refuses_leads_to_a_repair(validate, told):
 
 
 async def test_other_verdicts_and_exceptions_end_the_call():
-    with pytest.raises(ConfigurationError, match="returned a int"):
+    with pytest.raises(ConfigurationError, match="returned an int"):
         await made(counter(lambda value: value), 0)[0].count("x")
     with pytest.raises(KeyError):
         await made(counter(raising(KeyError())), 9)[0].count("x")

@@ -9,6 +9,7 @@ from pydantic_core import to_jsonable_python
 
 from tramai.ag_ui.request import Request, interrupt_id
 from tramai.core.call_events import CallFinished, Reasoning, Retracted, ToolFinished, ToolStarted
+from tramai.core.checks import a_type
 from tramai.core.errors import ConfigurationError
 from tramai.core.messages import ToolCall
 from tramai.core.model_text import well_formed
@@ -71,7 +72,7 @@ class Run:
                 pass  # the protocol allows no empty piece
             case _:
                 raise ConfigurationError(
-                    f"encode takes a Stream[CallEvent[T]], and this stream gave a {type(event).__name__}. "
+                    f"encode takes a Stream[CallEvent[T]], and this stream gave {a_type(type(event))}. "
                     "Change the method's return type."
                 )
 

@@ -8,6 +8,7 @@ from tramai.ag_ui.request import Request
 from tramai.concurrency.threads import call_plugin
 from tramai.core import logs
 from tramai.core.call_events import CallEvent
+from tramai.core.checks import a_type
 from tramai.core.errors import ApprovalRequired, ConfigurationError, TramaiError
 from tramai.core.extras import require
 
@@ -62,11 +63,11 @@ def encode(
     """
     require("ag-ui", "tramai.ag_ui", "ag_ui")
     if not isinstance(request, Request | None):
-        raise ConfigurationError(f"request must be what read_request gave, not a {type(request).__name__}.")
+        raise ConfigurationError(f"request must be what read_request gave, not {a_type(type(request))}.")
     if isinstance(stream, AsyncIterator):
         return _async_body(stream, _Writer(request, on_pause, explain))
     if not isinstance(stream, Iterator):
-        raise ConfigurationError(f"encode takes a Stream[CallEvent[T]], not a {type(stream).__name__}.")
+        raise ConfigurationError(f"encode takes a Stream[CallEvent[T]], not {a_type(type(stream))}.")
     if inspect.iscoroutinefunction(on_pause):
         raise ConfigurationError("With a blocking stream, on_pause must be a plain function.")
     return _blocking_body(stream, _Writer(request, on_pause, explain))

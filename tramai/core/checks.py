@@ -1,10 +1,12 @@
 """Checks on what users configure."""
 
+import builtins
 import difflib
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
+from types import NoneType
 from typing import Any
 
 from tramai.core.errors import ConfigurationError
@@ -77,3 +79,13 @@ def mistakes(subject: str, problems: Sequence[str]) -> ConfigurationError:
     """One error that lists every problem."""
     count = "1 mistake" if len(problems) == 1 else f"{len(problems)} mistakes"
     return ConfigurationError(f"{subject} has {count}:" + "".join(f"\n  - {line}" for line in problems))
+
+
+def a_type(kind: type) -> str:
+    """A type's name with its article, as in "an int"."""
+    name = kind.__name__
+    if kind is NoneType:
+        return "None"
+    if kind.__module__ != "builtins" and hasattr(builtins, name):  # numpy's `bool` is not Python's
+        name = f"{kind.__module__}.{name}"
+    return f"an {name}" if re.match(r"(?i)_*([aeio]|u(?!s|ni|r|ui))", name) else f"a {name}"

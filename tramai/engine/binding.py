@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from tramai.core.checks import mistakes
+from tramai.core.checks import a_type, mistakes
 from tramai.core.errors import ConfigurationError
 from tramai.core.messages import Message
 from tramai.engine.examples import example_messages
@@ -95,7 +95,7 @@ def with_chosen_types(runtime: Runtime, binding: Binding, arguments: Mapping[str
         # Text would be evaluated as a type's name, and `None` would make every answer None.
         if isinstance(types[variable], str | dict | None):
             raise ConfigurationError(
-                f"{name} must be a type, such as Invoice, not a {type(types[variable]).__name__}. "
+                f"{name} must be a type, such as Invoice, not {a_type(type(types[variable]))}. "
                 "For a JSON Schema, pass tramai_structured.from_schema(schema)."
             )
     key = tuple(map(type_key, types.values()))

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from tramai.core.checks import Check, expect, mistakes, sift
+from tramai.core.checks import Check, a_type, expect, mistakes, sift
 from tramai.engine.config.overrides import operations_problem, settings_problem
 from tramai.engine.routes.registry import ProviderRegistry, is_provider
 from tramai.resilience.breaker import CircuitBreaker
@@ -16,7 +16,7 @@ from tramai.service.settings import SETTING_CHECKS
 
 
 def _instance(kind: type) -> Check:
-    return expect(f"a {kind.__name__} or None", lambda value: value is None or isinstance(value, kind))
+    return expect(f"{a_type(kind)} or None", lambda value: value is None or isinstance(value, kind))
 
 
 def _having(*methods: str) -> Check:

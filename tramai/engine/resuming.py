@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
-from tramai.core.checks import mistakes, suggest
+from tramai.core.checks import a_type, mistakes, suggest
 from tramai.core.errors import ConfigurationError, Reject
 from tramai.engine.binding import Binding, with_chosen_types
 from tramai.engine.proxy import _Method
@@ -47,7 +47,7 @@ def resume(
         raise ConfigurationError(f"resume takes a service's method, such as support.chat, not {method!r}.")
     if not isinstance(state, str | bytes):
         raise ConfigurationError(
-            f"resume takes the error's `state`, which is text, not a {type(state).__name__}."
+            f"resume takes the error's `state`, which is text, not {a_type(type(state))}."
         )
     runtime = target._runtime
     runtime.check_open()
@@ -91,7 +91,7 @@ def _answer_problems(answers: object, waiting: list[str]) -> list[str]:
             problems.append(f"No call {id!r} waits. Those that do are: {', '.join(waiting)}.")
         elif not isinstance(answer, bool | Reject):  # a typed "no" is truthy
             problems.append(
-                f'The answer to {id!r} must be True, False or Reject("why"), not a {type(answer).__name__}.'
+                f'The answer to {id!r} must be True, False or Reject("why"), not {a_type(type(answer))}.'
             )
     return problems
 

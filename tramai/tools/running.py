@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from tramai.concurrency.tasks import BackgroundTasks
 from tramai.core import logs
+from tramai.core.checks import a_type
 from tramai.core.errors import ApprovalRequired, ConfigurationError
 from tramai.core.messages import Attachment
 from tramai.core.model_text import as_json, attachments_within, well_formed
@@ -91,15 +92,15 @@ def _success(name: str, value: Any) -> ToolOutcome:
             value = value.value  # `str` would give its Python name
         text = well_formed(str(value)) if isinstance(value, str) else as_json(value)
     except ValueError:
-        kind = type(value).__name__
+        kind = a_type(type(value))
         logs.log(
             logs.ERROR,
             "tramai.tool_failed",
             tool=name,
-            exception=f"Its result, a {kind}, cannot be sent as JSON. Return text, lists, dictionaries, "
+            exception=f"Its result, {kind}, cannot be sent as JSON. Return text, lists, dictionaries, "
             "dataclasses or pydantic models.",
         )
-        return ToolOutcome("error", f"The tool ran, but its result, a {kind}, cannot be sent as JSON.")
+        return ToolOutcome("error", f"The tool ran, but its result, {kind}, cannot be sent as JSON.")
     if len(text) > MAX_RESULT:
         return ToolOutcome(
             "too_large",

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import MISSING, fields
 from typing import Any
 
-from tramai.core.checks import mistakes, suggest
+from tramai.core.checks import a_type, mistakes, suggest
 from tramai.core.errors import ConfigurationError
 from tramai.core.pool import Models, Pool
 from tramai.engine.config.overrides import is_operation_name
@@ -33,7 +33,7 @@ _Place = tuple[str, ...]
 def read_config(path: str | os.PathLike[str]) -> tuple[ProviderRegistry, dict[str, Any]]:
     """The engine's first argument and its keywords. One `ConfigurationError` lists every mistake."""
     if not isinstance(path, str | os.PathLike):
-        raise ConfigurationError(f"from_config takes the path of a TOML file, not a {type(path).__name__}.")
+        raise ConfigurationError(f"from_config takes the path of a TOML file, not {a_type(type(path))}.")
     subject = f"The settings file {os.fspath(path)}"
     return _Reader(_parse(path, subject)).read(subject)
 

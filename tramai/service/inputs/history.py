@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tramai.core.checks import a_type
 from tramai.core.errors import ConfigurationError
 from tramai.core.messages import Message, neutral
 from tramai.core.model_text import well_formed
@@ -13,7 +14,7 @@ def checked_history(name: str, history: object) -> list[Message]:
     if history is None:
         return []
     if not isinstance(history, Sequence) or isinstance(history, str | bytes):
-        raise ConfigurationError(f"{name} must be a list of Message, not a {type(history).__name__}.")
+        raise ConfigurationError(f"{name} must be a list of Message, not {a_type(type(history))}.")
     unanswered: list[str] = []
     asked_at = 0
     for position, message in enumerate(history):
@@ -40,7 +41,7 @@ def _sendable(message: Message) -> Message:
 
 def _problem(message: object, unanswered: Sequence[str]) -> str | None:
     if not isinstance(message, Message):
-        return f"is a {type(message).__name__}, not a Message. Convert dictionaries with from_openai()."
+        return f"is {a_type(type(message))}, not a Message. Convert dictionaries with from_openai()."
     if message.role == "system":
         return "is a system message. Leave it out: the system prompt is the service's own."
     if message.role not in ("user", "assistant", "tool") or not isinstance(message.content, str):

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from tramai.core.attachments import Document, Image
+from tramai.core.checks import a_type
 from tramai.core.errors import ConfigurationError
 from tramai.core.messages import Attachment, Message, Role, ToolCall
 
@@ -36,7 +37,7 @@ def from_openai(messages: Iterable[Any], /) -> list[Message]:
         ConfigurationError: A message has another shape, or a part such as audio. It names the position.
     """
     if not isinstance(messages, Iterable) or isinstance(messages, str | bytes | Mapping):
-        raise ConfigurationError(f"from_openai takes a list of messages, not a {type(messages).__name__}.")
+        raise ConfigurationError(f"from_openai takes a list of messages, not {a_type(type(messages))}.")
     converted = []
     for position, each in enumerate(messages):
         try:
@@ -65,11 +66,11 @@ def to_openai(messages: Iterable[Message], /) -> list[dict[str, Any]]:
         ConfigurationError: An item is no `Message`, or has a `Document` that is only a URL.
     """
     if not isinstance(messages, Iterable):
-        raise ConfigurationError(f"to_openai takes a list of Message, not a {type(messages).__name__}.")
+        raise ConfigurationError(f"to_openai takes a list of Message, not {a_type(type(messages))}.")
     given = list(messages)
     for position, each in enumerate(given):
         if not isinstance(each, Message):
-            raise ConfigurationError(f"messages[{position}] is a {type(each).__name__}, not a Message.")
+            raise ConfigurationError(f"messages[{position}] is {a_type(type(each))}, not a Message.")
     converted: list[dict[str, Any]] = []
     for are_results, run in groupby(given, lambda each: each.role == "tool"):
         group = list(run)

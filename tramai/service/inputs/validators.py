@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
-from tramai.core.checks import suggest
+from tramai.core.checks import a_type, suggest
 from tramai.core.errors import ConfigurationError, Reject
 
 _Parameter = inspect.Parameter
@@ -27,7 +27,7 @@ class Validator(NamedTuple):
             check = "a check" if self.name == "<lambda>" else f"the check {self.name}"
             raise Refused((verdict is not False and str(verdict)) or f"The answer failed {check}.")
         raise ConfigurationError(
-            f"The validator {self.name} returned a {type(verdict).__name__}. Return None or True to accept, "
+            f"The validator {self.name} returned {a_type(type(verdict))}. Return None or True to accept, "
             'and False or Reject("why") to refuse. It cannot change the value.'
         )
 

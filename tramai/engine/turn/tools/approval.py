@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tramai.concurrency.threads import call_plugin
+from tramai.core.checks import a_type
 from tramai.core.errors import ApprovalRequired, ConfigurationError
 from tramai.core.messages import ToolCall
 from tramai.engine.call import Call
@@ -54,7 +55,7 @@ async def ask_the_engine(call: Call, invocation: Invocation, context: ToolContex
     call.deadline.waits_for(_APPROVE, invocation.request.name)
     answer = await call_plugin(approve, context, invocation.request)
     if not isinstance(answer, bool | None):  # a typed "no" is truthy
-        raise ConfigurationError(f"approve must return True or False, not a {type(answer).__name__}.")
+        raise ConfigurationError(f"approve must return True or False, not {a_type(type(answer))}.")
     if not answer:
         invocation.outcome = ToolOutcome("refused", _REFUSED)
 
@@ -69,8 +70,7 @@ async def _needs_approval(call: Call, turn: Turn, invocation: Invocation) -> boo
     answer = await (call_plugin if call.caller is None else call.caller.call_plugin)(question)
     if not isinstance(answer, bool):
         raise ConfigurationError(
-            f"needs_approval of the tool {tool.name!r} must return True or False, "
-            f"not a {type(answer).__name__}."
+            f"needs_approval of the tool {tool.name!r} must return True or False, not {a_type(type(answer))}."
         )
     return answer
 
