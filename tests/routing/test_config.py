@@ -10,6 +10,7 @@ from tests.support.services import Desk
 from tramai import (
     CircuitBreaker,
     ConfigurationError,
+    ProviderRegistry,
     Result,
     RetryPolicy,
     TokenBudget,
@@ -227,3 +228,30 @@ def test_a_missing_file_is_named(tmp_path):
 def test_a_file_from_windows_and_an_empty_one_are_read(load):
     assert load("\ufeff[retry]\r\ninitial_delay = 2\r\n")._runtime.retry.initial_delay == 2
     assert load("")._runtime.retry == RetryPolicy()
+
+
+A, B = {"a": {"seed": 1}}, {"b": {"seed": 2}}
+
+
+@pytest.mark.parametrize(
+    ("default", "service", "declared", "named", "sent"),
+    [
+        (A, B, B, B, A["a"]),
+        (B, B, A, B, A["a"]),
+        (A, B, B, {"a": {"seed": 3}}, {"seed": 3}),
+        (A, None, B, B, None),
+        (A, A, {}, B, None),
+        (A, A, A, None, None),
+    ],
+)
+def test_extra_body_merges_by_provider_across_the_engines_levels(default, service, declared, named, sent):
+    @ai_service(extra_body=service)
+    class Asking(Protocol):
+        @operation("Go", extra_body=declared)
+        def ask(self) -> str: ...
+
+    provider = FakeProvider(["Yes."])
+    tables = {"defaults": {"extra_body": default}, "operations": {"Asking.ask": {"extra_body": named}}}
+    registry = ProviderRegistry({"a": provider, "b": FakeProvider()})
+    TramaiEngine(registry, model="a:m", **tables).create(Asking).ask()
+    assert provider.requests[0].extra_body == sent

@@ -17,7 +17,7 @@ from tramai.core.protocols.memory import ChatMemory, scoped
 from tramai.core.protocols.provider import Provider
 from tramai.engine.binding import NEEDS_MEMORY
 from tramai.engine.checks import check_arguments
-from tramai.engine.config.overrides import Overrides, overlaid
+from tramai.engine.config.overrides import Overrides, with_arguments
 from tramai.engine.hooks.interceptors import Interceptors
 from tramai.engine.proxy import create_proxy
 from tramai.engine.routes.registry import ProviderRegistry
@@ -171,7 +171,7 @@ class TramaiEngine(Closing):
         from tramai.engine.config.file import read_config  # most programs never need TOML
 
         registry, keywords = read_config(path)
-        return cls(registry, **overlaid(keywords, arguments))
+        return cls(registry, **with_arguments(keywords, arguments))
 
     @property
     def tools(self) -> ToolRegistry:

@@ -6,7 +6,7 @@ from typing import Any
 
 from tramai.core.checks import sift, suggest
 from tramai.service.definition import Operation
-from tramai.service.settings import SETTING_CHECKS
+from tramai.service.settings import SETTING_CHECKS, overlaid
 
 
 def settings_problem(place: str, settings: object) -> str | None:
@@ -32,16 +32,16 @@ def is_operation_name(name: object) -> bool:
     return isinstance(name, str) and name.count(".") == 1 and all(map(str.isidentifier, name.split(".")))
 
 
-def overlaid(file: Mapping[str, Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
+def with_arguments(file: Mapping[str, Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
     """The engine's keywords from a file, with those that the program gives on top."""
     both = {**file, **arguments}
     for name in ("defaults", "operations", "prices"):
         if isinstance(arguments.get(name), Mapping):
-            both[name] = {**file[name], **arguments[name]}
+            both[name] = overlaid(file[name], arguments[name])
     if isinstance(arguments.get("operations"), Mapping):
         for name, settings in arguments["operations"].items():
             if isinstance(settings, Mapping):
-                both["operations"][name] = {**file["operations"].get(name, {}), **settings}
+                both["operations"][name] = overlaid(file["operations"].get(name, {}), settings)
     return both
 
 
@@ -65,11 +65,12 @@ class Overrides:
         return [self._applied(each, named.get(each.name, {})) for each in operations]
 
     def _applied(self, operation: Operation, above: Mapping[str, Any]) -> Operation:
-        below = {name: value for name, value in self._defaults.items() if name not in operation.declared}
-        if not below and not above:
+        if not self._defaults and not above:
             return operation
-        settings = replace(operation.settings, **{**below, **above})
-        is_default = "cacheable" in below and "cacheable" not in above
+        declared = {name: getattr(operation.settings, name) for name in operation.declared}
+        given = overlaid(self._defaults, overlaid(declared, above))
+        settings = replace(operation.settings, **given)
+        is_default = "cacheable" not in declared and "cacheable" not in above
         if is_default and (operation.returns.stream or settings.tools or operation.roles.conversation):
             settings = replace(settings, cacheable=False)  # a default reaches only what can be cached
-        return replace(operation, settings=settings, declared=operation.declared | {*below, *above})
+        return replace(operation, settings=settings, declared=frozenset(given))
