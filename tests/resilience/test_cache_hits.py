@@ -6,11 +6,21 @@ import json
 import sqlite3
 import threading
 from pathlib import Path
+from typing import Protocol
 
 import pytest
 
 from tests.support.services import Desk
-from tramai import SqliteResponseCache, TramaiEngine, with_options
+from tramai import (
+    Citation,
+    ModelResponse,
+    Result,
+    SqliteResponseCache,
+    TramaiEngine,
+    ai_service,
+    operation,
+    with_options,
+)
 from tramai.engine.turn import caching
 from tramai.resilience.guarded_cache import GuardedCache
 from tramai.testing import FakeProvider
@@ -83,3 +93,15 @@ async def test_a_put_that_hangs_leaves_look_ups_working():
             assert await cache.get("a", 60) == b"1"
     finally:
         released.set()
+
+
+async def test_a_shared_or_stored_answer_keeps_its_citations():
+    @ai_service
+    class Search(Protocol):
+        @operation("Find it.", cacheable=True)
+        async def find(self) -> Result[str]: ...
+
+    sources = [Citation("https://example.com", "Example", None)]
+    search = TramaiEngine(FakeProvider([ModelResponse("Found.", citations=sources)])).create(Search)
+    results = [*await asyncio.gather(search.find(), search.find()), await search.find()]
+    assert [each.report.citations for each in results] == [sources] * 3

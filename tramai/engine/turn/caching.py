@@ -10,7 +10,7 @@ from typing import Any, Final, Literal
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
-from tramai.core.messages import Message
+from tramai.core.messages import Citation, Message
 from tramai.core.protocols.provider import SchemaMode
 from tramai.engine.call import Call
 from tramai.engine.routes.route import cache_names
@@ -34,6 +34,7 @@ class _Entry:
     route: str | None
     mode: SchemaMode | None
     stored_at: float | None = None  # the first release wrote no time
+    citations: Sequence[Citation] = ()
 
     def is_fresh(self, ttl: float | None, now: float) -> bool:
         """The store's own expiry is that of the call that wrote the entry, which may be longer."""
@@ -60,7 +61,7 @@ async def cached_answer(call: Call, turn: Turn) -> Any:
         except ValueError:  # its type has the same schema, but other validators
             entry, value = await _produce(key, messages, call)
     tell_of_hit(call, entry.route, shared=not led)
-    turn.mode = entry.mode
+    turn.mode, call.tally.citations = entry.mode, list(entry.citations)
     turn.end(Message("assistant", entry.text), entry.text)
     return value
 
@@ -86,8 +87,11 @@ async def _produce(key: str, messages: list[Message], call: Call) -> tuple[_Entr
             call.observers.event("cache.failed", operation="read", error=type(error).__name__)
     # This turn may serve several calls, so each records only the answer that it takes from it.
     answer = await advance(replace(call, record=None) if call.record else call, Turn(list(messages)))
-    entry = _Entry(_VERSION, answer.text, call.tally.route, answer.format.mode, time.time())
-    await keep(call, key, _entries().dump_json(entry))
+    tally = call.tally
+    entry = _Entry(
+        _VERSION, answer.text, tally.route, answer.format.mode, time.time(), tuple(tally.citations)
+    )
+    await keep(call, key, _entries().dump_json(entry, exclude_defaults=True))
     return entry, answer.value
 
 
