@@ -3,6 +3,7 @@ from collections.abc import AsyncIterator, Iterator
 from typing import Protocol
 
 import pytest
+from pydantic import BaseModel, Field, SecretStr, computed_field
 
 from tests.support.services import KINDS, Desk, Person, ask_by, collect
 from tramai import (
@@ -13,6 +14,7 @@ from tramai import (
     Message,
     Redactor,
     Reject,
+    Result,
     SideEffect,
     Token,
     ToolError,
@@ -127,3 +129,50 @@ def test_a_caller_tool_is_plain_and_has_no_timeout():
         TramaiEngine(FakeProvider(), tools=[tool(thread="caller")(waits)])
     with pytest.raises(ConfigurationError, match='must be "caller"'):
         tool(thread="main")
+
+
+class Receipt(BaseModel, extra="forbid"):
+    number: int = Field(serialization_alias="No")
+    note: str = Field("", serialization_alias="Note")
+    margin: int = Field(0, exclude=True)
+    token: SecretStr = SecretStr("")
+
+    @computed_field
+    def label(self) -> str:
+        return f"R-{self.number}"
+
+
+class Refund(Receipt):
+    pass
+
+
+RECEIPT = Receipt(number=7, note="Paid.", margin=3, token="hush-hush")
+
+
+def handed_over(hint, result, *replies, **engine):
+    @ai_service
+    class Till(Protocol):
+        @operation("Go", tools=[tool(name="give", final=True)(lambda: result)])
+        def ask(self) -> Result[hint]: ...
+
+    return TramaiEngine(FakeProvider([tool_call("give"), *replies]), **engine).create(Till).ask()
+
+
+@pytest.mark.parametrize(
+    ("hint", "result"),
+    [
+        (Receipt, RECEIPT),
+        (Receipt | None, RECEIPT),
+        (list[Receipt], [RECEIPT]),
+        (Receipt | Refund, Refund(number=1)),
+    ],
+)
+def test_a_final_tools_model_loses_nothing_that_its_json_renames_or_hides(hint, result):
+    answer = handed_over(hint, result)
+    assert answer.value == result
+    assert "hush-hush" not in repr(answer.report.messages)
+
+
+def test_a_final_tools_model_is_still_validated_and_intercepted():
+    assert handed_over(Person, Person.model_construct(name="Ada"), ADA).value == ADA
+    assert handed_over(Person, ADA, interceptors=[Redactor("Ada", "#")]).value.name == "#"

@@ -28,6 +28,7 @@ class ToolOutcome(NamedTuple):
     exception: Exception | None = None
     attachments: Sequence[Attachment] = ()
     is_json: bool = False  # else the tool returned `text` itself
+    value: Any = None  # as the tool returned it
 
 
 class _NestedPauseError(ConfigurationError):
@@ -106,4 +107,4 @@ def _success(name: str, value: Any) -> ToolOutcome:
             "too_large",
             f"The tool ran, but its result is too large: {len(text):,} of at most {MAX_RESULT:,} characters.",
         )
-    return ToolOutcome("ok", text, attachments=attachments, is_json=not isinstance(value, str))
+    return ToolOutcome("ok", text, attachments=attachments, is_json=not isinstance(value, str), value=value)

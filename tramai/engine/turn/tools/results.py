@@ -1,6 +1,5 @@
 """Takes the outcomes of tool calls into the turn: through the interceptors, and as a final tool's answer."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,8 +8,8 @@ from tramai.core.call_events import ToolFinished
 from tramai.core.messages import Message
 from tramai.engine.call import Call
 from tramai.engine.send.limits import INTERCEPTORS
-from tramai.engine.turn.answer import run_reader, run_validators
 from tramai.engine.turn.saving.writing import checkpoint
+from tramai.engine.turn.tools.final import read_result
 from tramai.engine.turn.tools.invocation import Invocation
 from tramai.engine.turn_state import Asker, OpenRound, ToolResult, Turn
 from tramai.service.inputs.validators import Refused
@@ -71,12 +70,8 @@ class Results:
         call, tool, outcome = self._call, invocation.tool, invocation.outcome
         if tool is None or not tool.traits.final or outcome is None or outcome.verdict != "ok":
             return None
-        encoded = message.content if outcome.is_json else json.dumps(message.content, ensure_ascii=False)
         try:
-            if message.attachments:
-                raise ValueError("An attachment cannot be the answer.")
-            value = await run_reader(call, len(encoded), call.binding.output.validate, encoded)
-            await run_validators(call, value)
+            encoded, value = await read_result(call, outcome, message)
         except ValueError as error:
             invocation.outcome = ToolOutcome(
                 "error", f"The tool ran, but its result cannot be the answer. {error}"
