@@ -514,3 +514,23 @@ async def test_a_yes_is_not_used_up_by_a_call_that_no_longer_lists_the_tool():
         await resume(without.chat, paused.state, yes(paused), user="ada")
     assert not ran and not provider.requests
     assert (await resume(without.chat, paused.state, {paused.calls[0].id: False})).value == "It was refused."
+
+
+async def test_a_pause_inside_a_validator_does_not_pass_for_the_outer_calls():
+    @ai_service
+    class Inner(Protocol):
+        @operation("Check.", tools=[refund])
+        async def check(self, user: Private[str]) -> bool: ...
+
+    engine = TramaiEngine(FakeProvider(["Hello.", REFUND]))
+
+    async def checked(value):
+        return await engine.create(Inner).check("ada")
+
+    @ai_service
+    class Outer(Protocol):
+        @operation("Go.", validate=checked)
+        async def ask(self) -> str: ...
+
+    with pytest.raises(ConfigurationError, match="cannot pause there"):
+        await engine.create(Outer).ask()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from tramai.concurrency.timeouts import Timeout
 from tramai.core import logs
-from tramai.core.errors import ApprovalRequired, DeadlineExceededError, TramaiError
+from tramai.core.errors import ApprovalRequired, ConfigurationError, DeadlineExceededError, TramaiError
 from tramai.core.results import Result
 from tramai.engine.call import Call
 from tramai.engine.hooks.log_lines import log_call
@@ -23,6 +23,11 @@ from tramai.engine.turn_state import Turn
 
 if TYPE_CHECKING:
     from tramai.engine.embedding.tiers import Learned
+
+_INNER_PAUSE = (
+    "A call inside a validator or a hook of this call needs approval, and cannot pause there. "
+    "Make that call after this one has ended."
+)
 
 
 async def run(call: Call) -> Any:
@@ -55,6 +60,8 @@ async def run(call: Call) -> Any:
     except BaseException as error:
         if timeout.expired and isinstance(error, TimeoutError):
             raise await _fail(call, started, _too_late(call, seconds)) from None
+        if isinstance(error, ApprovalRequired) and error.report is not None:  # another call has raised it
+            raise await _fail(call, started, ConfigurationError(_INNER_PAUSE)) from None
         await _fail(call, started, error)
         raise
     _close(call, started, None)
