@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 from dataclasses import replace
 from types import UnionType
-from typing import Annotated, Any, Literal, NotRequired, Required, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, NotRequired, Protocol, Required, Union, get_args, get_origin
 
 import httpx
 import pytest
@@ -23,8 +23,19 @@ from tests.support.providers import (
     served_in_chunks,
 )
 from tests.support.server import Server, chat_chunk, sse
-from tramai import ConfigurationError, Document, Image, Message, ToolCall
+from tramai import (
+    ConfigurationError,
+    Document,
+    History,
+    Image,
+    Message,
+    ToolCall,
+    TramaiEngine,
+    ai_service,
+    operation,
+)
 from tramai.core.messages import OutputSchema, ToolSpec
+from tramai.providers import AnthropicProvider, BedrockProvider, GoogleProvider
 
 SCHEMA = {"type": "object", "properties": {"x": {"type": "integer"}}}
 TOOLS = [ToolSpec("f", "Does it.", SCHEMA)]
@@ -316,3 +327,18 @@ async def test_openrouter_gets_its_reasoning_details_back_whole():
     response = await reply("chat", *build.chat_stream(chunks, calls=[("a", "f", "{}")]).parts)
     said = (await sent("chat", *after(response)))["messages"][1]
     assert said["reasoning_details"] == [{**text, "text": "hm", "signature": "s"}, sealed]
+
+
+@pytest.mark.parametrize("kind", [AnthropicProvider, GoogleProvider, BedrockProvider])
+def test_a_blank_prompt_is_still_the_users_turn(kind):
+    @ai_service
+    class Chat(Protocol):
+        @operation("{{ text }}")
+        def say(self, history: History, text: str) -> str: ...
+
+    with TramaiEngine(kind(api_key="key", base_url="http://127.0.0.1:9"), model="m") as engine:
+        body = engine.preview(
+            engine.create(Chat).say, [Message("user", "Hi"), Message("assistant", "Yes?")], ""
+        ).body
+    turns = body.get("messages") or body["contents"]
+    assert [each["role"] for each in turns[::2]] == ["user", "user"]

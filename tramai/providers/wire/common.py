@@ -1,4 +1,4 @@
-"""What a wire format is, and what the readers of all three share."""
+"""What a wire format is, and what the readers of all formats share."""
 
 import math
 import os

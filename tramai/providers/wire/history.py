@@ -1,4 +1,4 @@
-"""What the writers of all three formats share: call ids, tool results, attachments and earlier replies."""
+"""What the writers of all formats share: call ids, tool results, attachments and earlier replies."""
 
 import base64
 import contextlib
@@ -13,6 +13,8 @@ from tramai.core.errors import ConfigurationError
 from tramai.core.messages import Attachment, Message, ToolCall
 from tramai.providers.wire.common import Json
 
+# In place of blank text, which servers refuse. Without the user's turn, a model continues its last reply.
+EMPTY = "(empty)"
 CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
 
 

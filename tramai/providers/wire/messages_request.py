@@ -10,6 +10,7 @@ from tramai.providers.catalog import Vendor
 from tramai.providers.wire.common import Json
 from tramai.providers.wire.history import (
     CACHE_MARK,
+    EMPTY,
     CallIds,
     arguments_text,
     base64_of,
@@ -88,6 +89,8 @@ def _blocks(message: Message, ids: CallIds) -> Iterator[Json]:
         yield from map(_attachment, message.attachments)
         if message.content.strip():
             yield {"type": "text", "text": message.content}
+        elif not message.attachments:
+            yield {"type": "text", "text": EMPTY}
     elif message.content.strip() or message.tool_calls or _ran_tools(message):
         for fields, value in replay(message):
             if isinstance(value, ToolCall):

@@ -13,6 +13,7 @@ from tramai.core.tokens import DEFAULT_OUTPUT_TOKENS
 from tramai.providers.catalog import Vendor
 from tramai.providers.wire.common import Json
 from tramai.providers.wire.history import (
+    EMPTY,
     CallIds,
     arguments_text,
     base64_of,
@@ -102,13 +103,13 @@ def _blocks(message: Message, model: str, ids: CallIds, numbers: Iterator[int]) 
         text = message.content if has_status else result_text(message)
         result = {
             "toolUseId": ids.of_result(message),
-            "content": [{"text": text if text.strip() else "(empty)"}, *files],
+            "content": [{"text": text if text.strip() else EMPTY}, *files],
         }
         yield {"toolResult": result | ({"status": "error"} if has_status and message.is_error else {})}
     elif message.role == "user":
         yield from files
-        if message.content.strip() or files:  # a document must have text beside it
-            yield {"text": message.content if message.content.strip() else "(see the attachment)"}
+        stand_in = "(see the attachment)" if files else EMPTY  # a document must have text beside it
+        yield {"text": message.content if message.content.strip() else stand_in}
     elif message.content.strip() or message.tool_calls:
         for fields, value in replay(message):
             if isinstance(value, ToolCall):

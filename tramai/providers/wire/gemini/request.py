@@ -11,7 +11,7 @@ from tramai.core.messages import Attachment, Message, ModelRequest, ToolCall, To
 from tramai.providers.catalog import Vendor
 from tramai.providers.wire.common import Json
 from tramai.providers.wire.gemini.names import to_gemini
-from tramai.providers.wire.history import arguments_text, base64_of, is_text, replay, titled_text
+from tramai.providers.wire.history import EMPTY, arguments_text, base64_of, is_text, replay, titled_text
 from tramai_structured.given.tools import for_tool
 from tramai_structured.strict import strict_form
 
@@ -73,7 +73,9 @@ def _contents(request: ModelRequest) -> list[Json]:
         if message.role == "assistant":
             add("assistant", list(_said(message, request.model, calls)))
         elif message.role == "user":
-            add("user", files + ([{"text": message.content}] if message.content else []))
+            add(
+                "user", [*files, {"text": message.content}] if message.content else files or [{"text": EMPTY}]
+            )
     add("user", shown)
     return contents
 
