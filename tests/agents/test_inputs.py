@@ -492,3 +492,14 @@ def test_a_private_inside_a_type_is_refused_under_any_name(hint):
 
     with pytest.raises(ConfigurationError, match="inside its type"):
         TramaiEngine(FakeProvider()).create(Desk)
+
+
+@pytest.mark.parametrize("parts", [{"tool_calls": [{"id": "a"}]}, {"attachments": ["photo.png"]}])
+def test_a_history_with_parts_of_the_wrong_kind_names_the_position(parts):
+    @ai_service
+    class Desk(Protocol):
+        @operation("Go")
+        def ask(self, history: History) -> str: ...
+
+    with pytest.raises(ConfigurationError, match=r"history\[0\] must have ToolCall objects"):
+        TramaiEngine(FakeProvider()).create(Desk).ask([Message("assistant", "", **parts)])

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tramai.core.checks import a_type
 from tramai.core.errors import ConfigurationError
-from tramai.core.messages import Message, neutral
+from tramai.core.messages import Attachment, Message, ToolCall, neutral
 from tramai.core.model_text import well_formed
 
 
@@ -46,8 +46,17 @@ def _problem(message: object, unanswered: Sequence[str]) -> str | None:
         return "is a system message. Leave it out: the system prompt is the service's own."
     if message.role not in ("user", "assistant", "tool") or not isinstance(message.content, str):
         return 'must have the role "user", "assistant" or "tool", and text as its content.'
+    if not _are(ToolCall, message.tool_calls) or not _are(Attachment, message.attachments):
+        return (
+            "must have ToolCall objects as its tool_calls, and Image or Document objects as its attachments. "
+            "Convert dictionaries with from_openai()."
+        )
     if message.tool_calls and message.role != "assistant":
         return "has tool calls, which only an assistant's message may have."
     if message.role == "tool" and message.tool_call_id not in unanswered:
         return "is a tool result with no call. Put it right after the message that has its call, once."
     return None
+
+
+def _are(kind: type, values: object) -> bool:
+    return isinstance(values, Sequence) and all(isinstance(each, kind) for each in values)
