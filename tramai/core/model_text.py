@@ -19,6 +19,7 @@ ATTACHED = "(attached)"
 
 _MAX_DEPTH = 200
 _QUICK_LEVELS = 16
+_PLAIN_LEVELS = 2  # below these, each object is opened once, as a value that holds itself would multiply
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _ATTACHMENT_FIELDS = frozenset(each.name for each in dataclasses.fields(Attachment))
 
@@ -59,7 +60,7 @@ def attachments_within(value: Any) -> list[Attachment]:
 def _may_hold(value: Any, kinds: tuple[type, ...]) -> bool:
     """A quick look, a whole level at a time, since most values hold nothing but plain data."""
     level = [value]
-    for _ in range(_QUICK_LEVELS):
+    for depth in range(_QUICK_LEVELS):
         types: set[Any] = set(map(type, level)) - _SCALARS
         if not types:
             return False
@@ -67,8 +68,10 @@ def _may_hold(value: Any, kinds: tuple[type, ...]) -> bool:
         for kind in types:
             if issubclass(kind, kinds):
                 return True
-            distinct = {id(each): each for each in level if type(each) is kind}  # a value may hold itself
-            below += chain.from_iterable(map(_opener(kind), distinct.values()))
+            owners: Iterable[Any] = [each for each in level if type(each) is kind]
+            if depth >= _PLAIN_LEVELS:
+                owners = {id(each): each for each in owners}.values()
+            below += chain.from_iterable(map(_opener(kind), owners))
         level = below
     return True
 

@@ -147,9 +147,8 @@ class _Method:
         )
 
     def _bind(self, proxy: _Proxy, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        if not kwargs and len(args) + 1 == len(
-            self._positional
-        ):  # the usual case, which `inspect` is slow at
+        # The usual case, which `inspect` is slow at.
+        if not kwargs and len(args) + 1 == len(self._positional):
             return dict(zip(self._positional, (proxy, *args), strict=True))
         try:
             bound = self.__signature__.bind(proxy, *args, **kwargs)

@@ -52,9 +52,7 @@ class Runtime:
     thread: LoopThread = field(default_factory=LoopThread)
     flights: PerLoop[dict[object, Any]] = field(default_factory=PerLoop)
     tasks: BackgroundTasks = field(default_factory=BackgroundTasks)  # streams and shared requests
-    abandoned: BackgroundTasks = field(
-        default_factory=BackgroundTasks
-    )  # tools that outlive their cancellation
+    abandoned: BackgroundTasks = field(default_factory=BackgroundTasks)  # tools that ignore a cancellation
     hooks: BackgroundTasks = field(default_factory=BackgroundTasks)  # observers' async hooks
     unread_streams: set[EventQueue] = field(default_factory=set)
     closed: bool = False

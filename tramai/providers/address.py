@@ -127,9 +127,8 @@ def _checked(headers: Mapping[str, str] | None) -> dict[str, str]:
     if headers is not None and not isinstance(headers, Mapping):
         raise ConfigurationError('headers must be a dictionary, such as {"X-Team": "search"}.')
     for position, (name, value) in enumerate((headers or {}).items(), 1):
-        if not isinstance(name, str) or not _HEADER_NAME.fullmatch(
-            name
-        ):  # It may be a whole line, with a key.
+        # A wrong name is not quoted, since it may be a whole line with a key in it.
+        if not isinstance(name, str) or not _HEADER_NAME.fullmatch(name):
             raise ConfigurationError(f"Name {position} of headers must be one word, with no space or colon.")
         if name.lower() in _FRAMING_HEADERS:
             raise ConfigurationError(f"Remove {name} from headers: it is set for each request.")

@@ -153,9 +153,8 @@ def _describe(error: Any) -> _Said:
     fields = [error.get(name) for name in ("code", "type", "status", "status_code")]
     if isinstance(details, dict):
         fields.append(details.get("error_code"))
-    notes = (
-        [each for each in details if isinstance(each, dict)] if isinstance(details, list) else []
-    )  # Gemini's
+    # Gemini's details are a list, with the quota that was passed and the time to wait.
+    notes = [each for each in details if isinstance(each, dict)] if isinstance(details, list) else []
     if any("PerDay" in str(note.get("violations")) for note in notes):
         fields.append(_DAILY_QUOTA)
     delays = (re.fullmatch(r"(\d{1,9}(\.\d+)?)s", str(note.get("retryDelay"))) for note in notes)

@@ -138,9 +138,7 @@ class Member(Candidate):
         HEADROOM_LISTENER.reset(self._listening)
         route, now, failure = self.route, self.limits.clock(), attempt.failure
         route.latency.ended(attempt.sent_at, now, answered=attempt.answered)
-        if (
-            self._headers is not None and usage is not None
-        ):  # the next request is taken to be as large as this one
+        if usage is not None:  # the next request is taken to be as large as this one
             self._learn(usage.total_tokens)
         headroom = route.headroom
         if failure is None:

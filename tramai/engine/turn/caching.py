@@ -91,7 +91,7 @@ async def _produce(key: str, messages: list[Message], call: Call) -> tuple[_Entr
     entry = _Entry(
         _VERSION, answer.text, tally.route, answer.format.mode, time.time(), tuple(tally.citations)
     )
-    await keep(call, key, _entries().dump_json(entry, exclude_defaults=True))
+    await keep(call, key, _entries().dump_json(entry, exclude=None if entry.citations else {"citations"}))
     return entry, answer.value
 
 

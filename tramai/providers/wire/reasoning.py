@@ -85,10 +85,8 @@ def claude_thinking(request: ModelRequest) -> tuple[Json, str | None]:
 def _thinking(request: ModelRequest, limit: int) -> tuple[Json, str | None]:
     level, (family, version) = request.reasoning, _claude(request.model)
     adaptive: Json = {"type": "adaptive"}
-    if request.show_reasoning and version >= (
-        4,
-        7,
-    ):  # From here on, thinking is empty unless it is asked for.
+    # From Claude 4.7 on, the text of its thinking is empty unless it is asked for.
+    if request.show_reasoning and version >= (4, 7):
         adaptive["display"] = "summarized"
     if level is None:
         return adaptive if request.show_reasoning and version >= (5, 0) else {}, None

@@ -172,9 +172,8 @@ class Round:
         except asyncio.CancelledError as error:
             task = asyncio.current_task()
             if task is None or task.cancelling():
-                invocation.outcome = ToolOutcome(
-                    "cancelled", ""
-                )  # for observers alone, as the call is ending
+                # Only observers see this outcome, as the call is ending.
+                invocation.outcome = ToolOutcome("cancelled", "")
                 raise
             # Nobody cancelled the call, so the tool itself raised this.
             outcome = ToolOutcome("error", f"The tool failed with {type(error).__name__}.")

@@ -129,9 +129,8 @@ def _grounding(candidate: Json) -> Json:
 
 def _citations(candidate: Json) -> tuple[Citation, ...]:
     chunks = objects(_grounding(candidate).get("groundingChunks"))
-    sources = objects(
-        [source for chunk in chunks for source in chunk.values()]
-    )  # under "web", "maps" and so on
+    # A chunk has its source under "web", "maps" or the like.
+    sources = objects([source for chunk in chunks for source in chunk.values()])
     return citations({**source, "snippet": source.get("text")} for source in sources)
 
 
@@ -145,9 +144,8 @@ def _usage(payload: Json, candidate: Json) -> Usage | None:
     grounding = _grounding(candidate)
     queries = grounding.get("webSearchQueries")
     searches = len(list(filter(None, queries))) if isinstance(queries, list) else 0
-    if "gemini-2" in str(
-        payload.get("modelVersion")
-    ):  # these bill a grounded prompt, and later ones each query
+    # Gemini 2 bills once for a prompt that it grounds. Later models bill each query.
+    if "gemini-2" in str(payload.get("modelVersion")):
         searches = min(searches, 1)
     bill = Bill(
         tier=tier(counts.get("serviceTier"), counts.get("trafficType")),
