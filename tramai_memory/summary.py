@@ -15,14 +15,13 @@ from tramai.core.errors import ConfigurationError, StoreError
 from tramai.core.messages import Message, split_turns
 from tramai.core.protocols.memory import ChatMemory
 from tramai.core.results import Result
-from tramai.core.tokens import message_tokens
+from tramai.core.tokens import ESTIMATOR, message_tokens
 from tramai.service.options import CURRENT, applied
 from tramai_memory.window import Window, flat
 
 _VERSION = 1
-_KEY = (
-    "%summary:"  # the engine escapes each `%` of an id or a namespace, so none of its keys starts like this
-)
+# The engine escapes each `%` of an id or a namespace, so none of its keys starts like this.
+_KEY = "%summary:"
 _MARKS = 50
 _HEADING, _REPLY = "Summary of our conversation so far:\n", "Understood."
 
@@ -199,7 +198,8 @@ def _mark(message: Message) -> str:
 
 
 def _newest(turns: list[list[Message]], tokens: int) -> list[Sequence[Message]]:
-    return Window(2**62, max(tokens, 1)).select(reversed(turns))
+    """Counted as they are when a summary is due, or turns could leave the window without one."""
+    return Window(2**62, max(tokens, 1), ESTIMATOR).select(reversed(turns))
 
 
 def _batches(turns: list[list[Message]], most: int) -> list[list[list[Message]]]:

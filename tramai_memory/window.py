@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 from tramai.core.checks import check_number
 from tramai.core.messages import Message
-from tramai.core.tokens import BY_LENGTH, message_tokens
+from tramai.core.tokens import BY_LENGTH, Estimator, message_tokens
 
 
 @dataclass(frozen=True, slots=True)
 class Window:
     max_messages: int
     max_tokens: int | None
+    estimator: Estimator = BY_LENGTH
 
     def __post_init__(self) -> None:
         check_number("max_messages", self.max_messages, whole=True)
@@ -23,7 +24,7 @@ class Window:
         messages = tokens = 0
         for turn in newest_first:
             messages += len(turn)
-            tokens += 0 if self.max_tokens is None else message_tokens(turn, BY_LENGTH)
+            tokens += 0 if self.max_tokens is None else message_tokens(turn, self.estimator)
             if kept and (messages > self.max_messages or tokens > (self.max_tokens or 0)):
                 break
             kept.append(turn)

@@ -268,3 +268,24 @@ class TestSummaryChatMemory(ChatMemoryContract):
     @pytest.fixture
     def memory(self):
         return SummaryChatMemory(MessageWindowChatMemory(), last_number, max_tokens=10**9)
+
+
+@pytest.mark.parametrize("text", ["слово " * 10, "1 2 3 4 5 " * 2], ids=["Russian", "numbers"])
+async def test_a_summary_keeps_the_prefix_and_skips_no_turn_whatever_the_script(text):
+    folded = []
+
+    async def summarise(messages):
+        folded.extend(numbers(messages[2:] if folded else messages))
+        return last_number(messages)
+
+    provider = FakeProvider(lambda _: "Fine.")
+    memory = SummaryChatMemory(MessageWindowChatMemory(), summarise, max_tokens=800)
+    async with TramaiEngine(provider, memory=memory) as engine:
+        desk = with_options(engine.create(Desk), conversation_id="c")
+        for number in range(100):
+            await desk.ask(f"#{number} {text}")
+            shown = provider.requests[-1].messages
+            assert folded + numbers(shown[2:] if folded else shown) == list(range(number + 1))
+            assert message_tokens(shown[:-1]) <= 800
+    prompts = [list(each.messages) for each in provider.requests]
+    assert 0 < sum(later[: len(earlier)] != earlier for earlier, later in pairwise(prompts)) <= 20
