@@ -16,6 +16,7 @@ from tramai import (
     ModelResponse,
     Result,
     SqliteResponseCache,
+    StructuredOutputError,
     TramaiEngine,
     ai_service,
     operation,
@@ -105,3 +106,20 @@ async def test_a_shared_or_stored_answer_keeps_its_citations():
     search = TramaiEngine(FakeProvider([ModelResponse("Found.", citations=sources)])).create(Search)
     results = [*await asyncio.gather(search.find(), search.find()), await search.find()]
     assert [each.report.citations for each in results] == [sources] * 3
+
+
+async def test_one_callers_validator_does_not_fail_a_call_with_the_same_prompt():
+    @ai_service(cacheable=True, max_repairs=0)
+    class Shop(Protocol):
+        @operation("Price of {{ order.id }}?", validate=lambda value, order: value <= order["cap"])
+        async def capped(self, order: dict) -> int: ...
+
+        @operation("Price of {{ id }}?")
+        async def free(self, id: int) -> int: ...
+
+    provider = FakeProvider(lambda _: 5)
+    shop, roomy = TramaiEngine(provider, cache=None).create(Shop), {"id": 1, "cap": 9}
+    calls = shop.capped({"id": 1, "cap": 1}), shop.capped(roomy), shop.capped(roomy), shop.free(1)
+    failed, *others = await asyncio.gather(*calls, return_exceptions=True)
+    assert isinstance(failed, StructuredOutputError)
+    assert (others, len(provider.requests)) == ([5, 5, 5], 3)

@@ -47,11 +47,9 @@ def _entries() -> TypeAdapter[_Entry]:
 
 
 async def cached_answer(call: Call, turn: Turn) -> Any:
-    messages, operation = list(turn.messages), call.binding.operation
+    messages = list(turn.messages)
     key = cache_key(call, messages)
-    # Validators may judge by a Private, and one caller's must not fail or steer another's call.
-    alone = call if operation.validators and operation.roles.private else None
-    flight, began = (key, call.options.allowances, alone), time.time()
+    flight, began = (key, call.options.allowances, _judges(call)), time.time()
     (entry, value), led = await share(call, flight, partial(_produce, key, messages))
     if not led and not entry.is_fresh(call.binding.settings.cache_ttl, began):
         entry, value = await _produce(key, messages, call)
@@ -64,6 +62,21 @@ async def cached_answer(call: Call, turn: Turn) -> Any:
     turn.mode, call.tally.citations = entry.mode, list(entry.citations)
     turn.end(Message("assistant", entry.text), entry.text)
     return value
+
+
+def _judges(call: Call) -> object:
+    """Equal where validators decide alike, so that no caller's can fail or steer another's call."""
+    operation = call.binding.operation
+    if not operation.validators:
+        return None
+    if operation.roles.private:
+        return call
+    # The prompt may show only a part of an argument, so an equal key does not make the arguments equal.
+    given = [call.arguments[name] for each in operation.validators for name in each.parameters]
+    return (
+        tuple(id(each.function) for each in operation.validators),
+        tuple((type(each), each if type(each) in (str, int, float) else id(each)) for each in given),
+    )
 
 
 def tell_of_hit(call: Call, route: str | None, *, shared: bool) -> None:
