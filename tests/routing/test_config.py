@@ -10,6 +10,7 @@ from tests.support.services import Desk
 from tramai import (
     CircuitBreaker,
     ConfigurationError,
+    Embedding,
     ProviderRegistry,
     Result,
     RetryPolicy,
@@ -255,3 +256,15 @@ def test_extra_body_merges_by_provider_across_the_engines_levels(default, servic
     registry = ProviderRegistry({"a": provider, "b": FakeProvider()})
     TramaiEngine(registry, model="a:m", **tables).create(Asking).ask()
     assert provider.requests[0].extra_body == sent
+
+
+def test_default_tools_do_not_reach_an_embedding():
+    @ai_service
+    class Index(Protocol):
+        @operation(cacheable=True)
+        def embed(self, text: str) -> Embedding: ...
+
+    def today() -> str: ...
+
+    engine = TramaiEngine(FakeProvider([[1.0, 0.0]]), defaults={"tools": [today]})
+    assert engine.create(Index).embed("Hello") == [1.0, 0.0]

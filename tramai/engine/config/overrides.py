@@ -69,6 +69,8 @@ class Overrides:
             return operation
         declared = {name: getattr(operation.settings, name) for name in operation.declared}
         given = overlaid(self._defaults, overlaid(declared, above))
+        if operation.returns.embeds and "tools" not in above:
+            given.pop("tools", None)  # a default, like its service's, is meant for the other operations
         settings = replace(operation.settings, **given)
         is_default = "cacheable" not in declared and "cacheable" not in above
         if is_default and (operation.returns.stream or settings.tools or operation.roles.conversation):
