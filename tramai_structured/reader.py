@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import ValidationError
 
 from tramai_structured.adapter import adapt
-from tramai_structured.errors import invalid
+from tramai_structured.errors import Path, invalid
 from tramai_structured.exact import ExactCheck
 from tramai_structured.shape import ARGUMENTS, Arguments, Shape
 from tramai_structured.strict import StrictForm
@@ -54,6 +54,13 @@ class Reader:
             return self._validate_json(text, by_name=True)
         except ValidationError as error:
             raise invalid(error) from error
+
+    def takes_null(self, path: Path) -> bool:
+        """Whether null is allowed at `path`, which is a place as pydantic's errors give it."""
+        shape = self._shape
+        for step in path:
+            shape = shape.item(step) if isinstance(step, int) else shape.member(step)
+        return shape.takes_null and not shape.is_any
 
     def data(self, text: str, form: StrictForm | None = None) -> Any:
         """Return the answer that `parse` finds, as JSON data."""

@@ -11,6 +11,7 @@ from tramai.engine.send.fallback import send
 from tramai.engine.turn import vendor_pause
 from tramai.engine.turn.answer import Answer, read_answer
 from tramai.engine.turn.chat import Chat, accept
+from tramai.engine.turn.correction import correction_for, reason_in
 from tramai.engine.turn.ending import end_with_result, known_answer
 from tramai.engine.turn.escalation import current_routes, escalate
 from tramai.engine.turn.saving.writing import checkpoint
@@ -20,10 +21,6 @@ from tramai.engine.turn_state import Turn
 from tramai.service.inputs.validators import Refused
 from tramai.tools.definition import Tool
 
-_BEFORE_REASON, _AFTER_REASON = (
-    "Your reply could not be used:\n",
-    "\nAnswer again in full, with this corrected.",
-)
 _NO_TOOLS: Mapping[str, Tool] = {}
 
 
@@ -97,13 +94,12 @@ def _open_round(call: Call, turn: Turn, reply: Message) -> Message:
 async def _ask_for_repair(call: Call, turn: Turn, reply: Message, error: ValueError) -> None:
     """Add an invalid reply to the turn, with what is wrong, or escalate. Raises if neither may be done."""
     events, interceptors, reason = call.events, call.runtime.interceptors, str(error)
-    correction = [Message("user", _BEFORE_REASON + reason + _AFTER_REASON)]
+    correction = [Message("user", correction_for(call.binding.output, reply.content, error))]
     # A validator has the arguments as they were given, so its reason may hold what an interceptor hides.
     is_unseen = isinstance(error, Refused) and bool(interceptors.all)
     if is_unseen:
         correction = await interceptors.request(call.context, correction)
-        reason = "\n".join(each.content for each in correction)
-        reason = reason.removeprefix(_BEFORE_REASON).removesuffix(_AFTER_REASON)
+        reason = reason_in("\n".join(each.content for each in correction))
         error.args = (reason,)
     call.observers.tell("on_structured_parse_failure", reply.content, reason)
     if await escalate(call, turn, "invalid", reason):

@@ -40,9 +40,13 @@ class Sources:
             _SOURCES.reset(token)
 
 
+class NotAQuote(ValueError):
+    pass
+
+
 def _occurs(quote: str) -> str:
     if (sources := _SOURCES.get()) is not None and not sources.has(quote):
-        raise ValueError("this is not a quote from the input. Copy a passage of it word for word")
+        raise NotAQuote("this is not a quote from the input. Copy a passage of it word for word")
     return quote
 
 

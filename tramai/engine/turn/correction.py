@@ -1,0 +1,45 @@
+"""What a model is told about a reply that was not valid."""
+
+import re
+
+from pydantic import ValidationError
+from pydantic_core import to_json
+
+from tramai.engine.output import Output
+from tramai.service.inputs.quoted import NotAQuote
+
+_BEFORE_REASON = "Your reply could not be used:\n"
+_AFTER_REASON = "\nAnswer again in full, with this corrected."
+_LONGEST_SUGGESTION = 2000  # characters; it repeats the whole reply
+
+
+def correction_for(output: Output, reply: str, error: ValueError) -> str:
+    text = f"{_BEFORE_REASON}{error}{_AFTER_REASON}"
+    if suggestion := _without_false_quotes(output, reply, error):
+        text += f" If the input has no such passage, answer:\n{suggestion}"
+    return text
+
+
+def reason_in(correction: str) -> str:
+    return correction.removeprefix(_BEFORE_REASON).removesuffix(_AFTER_REASON)
+
+
+def _without_false_quotes(output: Output, reply: str, error: ValueError) -> str | None:
+    """`reply` with null for each invented quote, if those are its only faults and null is allowed there.
+
+    A small model that is only told its mistake makes it again. This is a suggestion, and never the answer.
+    """
+    cause = error.__cause__
+    if not output.quotes or not isinstance(cause, ValidationError) or len(reply) > _LONGEST_SUGGESTION:
+        return None
+    for problem in cause.errors(include_url=False):
+        path = problem["loc"]
+        is_false_quote = isinstance(problem.get("ctx", {}).get("error"), NotAQuote)
+        if not (is_false_quote and path and output.reader.takes_null(path)):
+            return None
+        # In the text, so that every other value keeps the model's spelling.
+        key, quote = (re.escape(to_json(each).decode()) for each in (path[-1], problem["input"]))
+        reply, found = re.subn(rf"({key}\s*:\s*){quote}", r"\1null", reply, count=1)
+        if not found:
+            return None
+    return reply
