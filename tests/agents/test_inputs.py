@@ -503,3 +503,17 @@ def test_a_history_with_parts_of_the_wrong_kind_names_the_position(parts):
 
     with pytest.raises(ConfigurationError, match=r"history\[0\] must have ToolCall objects"):
         TramaiEngine(FakeProvider()).create(Desk).ask([Message("assistant", "", **parts)])
+
+
+def test_an_alias_of_a_private_whose_type_is_not_imported_is_still_private():
+    # As Python 3.12 makes it for `type Me = Private[User]`: the value is worked out when it is first read.
+    lazy = type("TypeAliasType", (), {"__value__": property(lambda _: Private[NotImported])})()  # noqa: F821
+
+    @ai_service
+    class Desk(Protocol):
+        @operation("Go")
+        def ask(self, user: lazy) -> str: ...
+
+    provider = FakeProvider(["Done."])
+    TramaiEngine(provider).create(Desk).ask("Lovelace")
+    assert provider.requests[0].messages == [Message("user", "Go")]

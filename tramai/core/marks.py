@@ -1,5 +1,6 @@
 """Annotations that give a parameter a special part in a call."""
 
+import traceback
 from collections.abc import Sequence
 from dataclasses import is_dataclass
 from types import NoneType, UnionType
@@ -73,8 +74,10 @@ def _named_type(annotation: Any) -> Any:
         return annotation.__supertype__
     try:  # by name, since `typing` and `typing_extensions` may each have such a class
         return annotation.__value__ if type(annotation).__name__ == "TypeAliasType" else None
-    except NameError:  # it names a type that only a type checker imports
-        return None
+    except NameError as error:
+        # It names a type that only a type checker imports. Its code still shows whether it says `Private`.
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        return Annotated[Any, _PRIVATE] if "Private" in frame.f_code.co_names else None
 
 
 def _field_types(kind: type) -> list[Any]:
