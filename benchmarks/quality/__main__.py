@@ -76,6 +76,7 @@ def large_log(folder, count):
         print(f"A log of {log.spend(by=[])[0]['calls']:,} calls, {log.dropped} dropped:")
         filters = [{}, {"method": "Desk.m3"}, {"namespace": "t7"}, {"namespace": None}, {"failed": True}]
         filters += [{"method": "Desk.m3", "failed": True}, {"conversation_id": "c5"}, {"since": time.time()}]
+        filters += [{"namespace": "t0", "failed": False}, {"namespace": "t7", "failed": True}]
         jobs = {f"calls({each})": partial(log.calls, **each) for each in filters}
         jobs |= {"get": partial(log.get, f"{0:032x}"), "spend()": log.spend}
         jobs |= {"spend(day)": partial(log.spend, "day"), "delete(t7)": partial(log.delete, "t7")}

@@ -1,6 +1,7 @@
 import asyncio
 import datetime
 import hashlib
+import itertools
 import sqlite3
 import subprocess
 import sys
@@ -16,6 +17,8 @@ from tests.support import tuning
 from tests.support.desk import Desk, Kind, answering, card_cases, desk_on, wrong_below
 from tests.support.programs import ROOT
 from tramai import (
+    CallContext,
+    CallReport,
     Case,
     ConfigurationError,
     Document,
@@ -150,6 +153,46 @@ def test_half_a_character_and_circular_metadata_lose_no_call(log):
     with call_options(namespace="\ud800", metadata=circle):
         desk_on(answering(lambda _: "Hi"), observers=[log]).reply("\ud800")
     assert log.calls(namespace="\ud800")[0].arguments.keys() == {"text"}
+
+
+def test_an_iterator_in_metadata_is_left_to_its_owner(log):
+    rows = iter([1, 2])
+    with call_options(metadata={"job": {"rows": rows}}):
+        desk_on(ECHO, observers=[log]).reply("x")
+    assert log.calls()[0].metadata == {"job": {"rows": repr(rows)}}
+    assert list(rows) == [1, 2]
+
+
+@pytest.mark.parametrize("most_fail", [False, True])
+def test_no_search_reads_the_calls_that_it_does_not_give(log, most_fail):
+    for number in range(2000):
+        call = log.on_call_started(CallContext("Desk", "m", call_id=str(number), conversation_id="c"))
+        call.on_call_completed(CallReport(error=ValueError() if most_fail != (number < 2) else None))
+    log.calls(limit=0)
+    steps = []
+    with log._tables.database.read() as connection:
+        connection.set_progress_handler(lambda: steps.append(1), 100)
+    for method, namespace, conversation, failed in itertools.product(
+        [None, "Desk.m", "Desk.other"], [..., None, "other"], [None, "other"], [None, False, True]
+    ):
+        steps.clear()
+        found = [each.call_id for each in log.calls(method, namespace, conversation, failed=failed, limit=3)]
+        newest = ["1999", "1998", "1997"] if failed in (None, most_fail) else ["1", "0"]
+        assert found == ([] if {"Desk.other", "other"} & {method, namespace, conversation} else newest)
+        assert len(steps) < 10
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda log: log.calls(failed="no"), "failed must be True, False or None"),
+        (lambda log: log.spend(by=None), "cannot group by None"),
+        (lambda log: log.cases(None), "such as desk.classify"),
+    ],
+)
+def test_a_wrong_filter_is_named(log, mistake, message):
+    with pytest.raises(ConfigurationError, match=message):
+        mistake(log)
 
 
 def test_spend_is_grouped_and_counts_what_has_no_price(log):

@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import json
 import unicodedata
-from collections.abc import Mapping, Set
+from collections.abc import Iterator, Mapping, Set
 from enum import Enum
 from typing import Any
 
@@ -32,6 +32,8 @@ def plain(value: Any) -> Any:
         return {_key(key): plain(each) for key, each in value.items()}
     if isinstance(value, Set):
         return sorted(map(plain, value), key=repr)
+    if isinstance(value, Iterator):  # such as an open file: to read it would take its items from its owner
+        return repr(value)
     return [plain(each) for each in value] if isinstance(value, list | tuple) else value
 
 

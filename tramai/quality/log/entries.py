@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, NamedTuple
 
 from pydantic_core import PydanticSerializationError, to_json
@@ -11,7 +11,7 @@ from tramai.core.messages import Attachment, Message, ModelResponse, ToolCall
 from tramai.core.results import CallReport
 from tramai.core.usage import Usage
 from tramai.learned.tuned import ROUTE as LEARNED
-from tramai.quality.cases.data import described
+from tramai.quality.cases.data import as_json, described
 from tramai.quality.cases.running import TRIAL
 from tramai.quality.log.observation import CallObservation, error_text
 
@@ -78,8 +78,8 @@ class Entry(NamedTuple):
     namespace: str | None
     conversation_id: str | None
     route: str | None
-    failed: bool
-    is_trial: bool
+    failed: int  # 0 or 1: `sqlite3` is slow to bind a `bool`
+    is_trial: int
     tokens: int
     cost: float | None
     details: bytes
@@ -87,19 +87,25 @@ class Entry(NamedTuple):
 
 def written(call: CallObservation) -> Entry:
     context, report = call.context, call.report
-    messages = [_message(each.role, each) for each in call.messages]
+    usage, messages = report.usage, [_message(each) for each in call.messages]
     if report.route == LEARNED:  # any request was only for its embedding
-        messages = [_message(each.role, each) for each in report.messages]
+        messages = [_message(each) for each in report.messages]
     elif call.reply is not None:
-        messages.append(_message("assistant", call.reply))
+        messages.append(_reply(call.reply))
     elif not report.attempts:  # the answer came from the cache, or from a checkpoint
-        messages += [_message(each.role, each) for each in report.messages[-1:] if each.role == "assistant"]
+        messages += [_message(each) for each in report.messages[-1:] if each.role == "assistant"]
     details = {
         "messages": messages,
         "attempts": list(call.attempts.values()),
-        "usage": report.usage,
+        "usage": {  # written out, which takes a fraction of the time that a dataclass does
+            "input_tokens": usage.input_tokens,
+            "output_tokens": usage.output_tokens,
+            "cache_read_tokens": usage.cache_read_tokens,
+            "cache_write_tokens": usage.cache_write_tokens,
+            "reasoning_tokens": usage.reasoning_tokens,
+        },
         "error": None if report.error is None else error_text(report.error),
-        "metadata": context.metadata,
+        "metadata": context.metadata and _metadata(context.metadata),
         "report": {
             "attempts": report.attempts,
             "tool_calls": report.tool_calls,
@@ -113,11 +119,8 @@ def written(call: CallObservation) -> Entry:
     }
     try:
         encoded = to_json(details, fallback=repr, inf_nan_mode="strings")
-    except PydanticSerializationError:  # half of a Unicode character, or metadata that holds itself
-        metadata = {
-            str(key): each if type(each) is str else repr(each) for key, each in context.metadata.items()
-        }
-        encoded = json.dumps(details | {"metadata": metadata}, default=_as_dictionary).encode()
+    except PydanticSerializationError:  # half of a Unicode character
+        encoded = json.dumps(details, default=asdict).encode()
     return Entry(
         context.call_id,
         call.time,
@@ -125,9 +128,9 @@ def written(call: CallObservation) -> Entry:
         storable(context.namespace),
         storable(context.conversation_id),
         report.route,
-        report.error is not None,
-        TRIAL in context.metadata,
-        report.usage.total_tokens,
+        int(report.error is not None),
+        int(TRIAL in context.metadata),
+        usage.input_tokens + usage.output_tokens,
         report.cost,
         encoded,
     )
@@ -138,20 +141,30 @@ def storable(text: str | None) -> str | None:
     return text and text.encode(errors="backslashreplace").decode()
 
 
-def _as_dictionary(value: Any) -> dict[str, Any]:
-    return {each.name: getattr(value, each.name) for each in fields(value)}
+def _metadata(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    data = {}
+    for key, value in metadata.items():
+        try:
+            data[str(key)] = as_json(value)
+        except (ValueError, RecursionError):  # such as a value that holds itself
+            data[str(key)] = repr(value)
+    return data
 
 
-def _message(role: str, message: Message | ModelResponse) -> dict[str, Any]:
-    data: dict[str, Any] = {"role": role, "content": message.content}
+def _message(message: Message) -> dict[str, Any]:
+    data: dict[str, Any] = {"role": message.role, "content": message.content}
     if message.tool_calls:
         data["tool_calls"] = message.tool_calls
-    if isinstance(message, Message):
-        if message.attachments:
-            data["attachments"] = [described(each) for each in message.attachments]
-        if message.tool_call_id is not None:
-            data.update(tool_call_id=message.tool_call_id, is_error=message.is_error)
+    if message.attachments:
+        data["attachments"] = [described(each) for each in message.attachments]
+    if message.tool_call_id is not None:
+        data.update(tool_call_id=message.tool_call_id, is_error=message.is_error)
     return data
+
+
+def _reply(reply: ModelResponse) -> dict[str, Any]:
+    data = {"role": "assistant", "content": reply.content}
+    return {**data, "tool_calls": reply.tool_calls} if reply.tool_calls else data
 
 
 def read(entry: Entry, expected: str | None) -> LoggedCall:

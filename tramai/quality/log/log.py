@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from types import EllipsisType
 from typing import Any
@@ -14,9 +14,9 @@ from tramai.core.closing import Closing
 from tramai.core.errors import ConfigurationError, StoreError
 from tramai.core.plugins import CallContext, Observation
 from tramai.quality.cases.data import as_json
-from tramai.quality.log.entries import Entry, LoggedCall, read
+from tramai.quality.log.entries import Entry, LoggedCall, read, storable
 from tramai.quality.log.observation import CallObservation
-from tramai.quality.log.search import Moment, Search
+from tramai.quality.log.search import Moment, Search, method_name
 from tramai.quality.log.tables import COLUMNS, Tables
 from tramai.quality.log.writer import Writer
 
@@ -104,7 +104,7 @@ class SqliteCallLog(Closing):
 
     def get(self, call_id: str) -> LoggedCall | None:
         """The call with the `call_id` of a report, or `None` if the log does not hold it."""
-        return next(iter(self._found(Search(["call_id = ?"], [str(call_id)], "by_id"), 1)), None)
+        return next(iter(self._found(Search(["call_id = ?"], [storable(str(call_id))], "by_id"), 1)), None)
 
     def spend(
         self,
@@ -122,13 +122,11 @@ class SqliteCallLog(Closing):
         Returns:
             For each group its keys, `calls`, `tokens`, `cost`, and `unpriced`: the calls that `cost` lacks.
         """
-        keys = [by] if isinstance(by, str) else list(by)
-        if unknown := [each for each in keys if each not in _GROUPS]:
+        keys = [by] if isinstance(by, str) or not isinstance(by, Iterable) else list(by)
+        if unknown := [each for each in keys if not isinstance(each, str) or each not in _GROUPS]:
             raise ConfigurationError(f"spend cannot group by {unknown[0]!r}. Use {', '.join(_GROUPS)}.")
-        search, groups = (
-            Search.of(namespace=namespace, since=since),
-            ", ".join(_GROUPS[each] for each in keys),
-        )
+        search = Search.of(namespace=namespace, since=since)
+        groups = ", ".join(_GROUPS[each] for each in keys)
         shown = ["date(min(time), 'unixepoch')" if each == "day" else each for each in keys]
         query = f"SELECT {', '.join([*shown, *_TOTALS.values()])} FROM tramai_calls WHERE {search.where}"
         rows = self._rows(f"{query} GROUP BY {groups} ORDER BY {groups}" if keys else query, search.values)
@@ -164,7 +162,7 @@ class SqliteCallLog(Closing):
         Raises:
             ConfigurationError: There are such calls, but none was logged with `keep_arguments=True`.
         """
-        search = Search.of(method=method, namespace=namespace)
+        search = Search.of(method=method_name(method), namespace=namespace)
         answered = " OR NOT failed AND route IS NOT 'learned'" if by_model else ""
         search.conditions.append(f"NOT is_trial AND (expected IS NOT NULL{answered})")
         calls = self._found(search, None)
@@ -213,13 +211,12 @@ class SqliteCallLog(Closing):
         self._tables.database.close()
 
     def _found(self, search: Search, limit: int | None) -> list[LoggedCall]:
+        newest, values = search.newest(limit)
         rows = self._rows(
-            f"""SELECT {COLUMNS}, details, expected FROM (
-                SELECT id AS found FROM tramai_calls INDEXED BY tramai_calls_{search.index}
-                WHERE {search.where} ORDER BY time DESC, id DESC LIMIT ?
-            ) JOIN tramai_calls ON id = found JOIN tramai_call_details USING (id)
+            f"""SELECT {COLUMNS}, details, expected
+            FROM ({newest}) JOIN tramai_calls ON id = found JOIN tramai_call_details USING (id)
             ORDER BY time DESC, id DESC""",
-            [*search.values, -1 if limit is None else limit],
+            values,
         )
         try:
             return [read(Entry(*row[:-1]), row[-1]) for row in rows]

@@ -31,9 +31,14 @@ class CallObservation(Insider):
         self.messages = tuple(messages)
 
     def on_arguments(self, roles: Roles, arguments: Mapping[str, Any]) -> None:
-        names = (*roles.sent, roles.history) if roles.history else roles.sent
-        if self._keeps_arguments and all(name in arguments for name in names):  # a resumed call may lack them
-            self.values["arguments"] = {name: as_json(arguments[name]) for name in names}
+        if not self._keeps_arguments:
+            return
+        kept = {}
+        for name in (*roles.sent, roles.history) if roles.history else roles.sent:
+            if name not in arguments:  # a resumed call may lack them
+                return
+            kept[name] = as_json(arguments[name])
+        self.values["arguments"] = kept
 
     def on_value(self, value: Any) -> None:
         if self._keeps_arguments:
@@ -75,7 +80,7 @@ class CallObservation(Insider):
 
     def _end_attempt(self, number: int, error: str | None) -> None:
         if (attempt := self.attempts.get(number)) is not None:
-            attempt.update(duration=time.time() - attempt["time"], error=error)
+            attempt["duration"], attempt["error"] = time.time() - attempt["time"], error
 
 
 def error_text(error: BaseException) -> str:

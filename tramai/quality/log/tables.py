@@ -3,7 +3,6 @@
 import contextlib
 import os
 from collections.abc import Iterator, Sequence
-from itertools import chain
 from typing import TYPE_CHECKING
 
 from tramai.core.errors import StoreError
@@ -13,8 +12,8 @@ from tramai.storage.sqlite import Database
 if TYPE_CHECKING:
     from sqlite3 import Connection
 
-# Details are apart, so that totals read only short rows. Each index also holds the other filters' columns,
-# so that a search for a rare combination reads no row that it does not give.
+# Details are apart, so that totals read only short rows. Each combination of filters has an index that ends
+# in `time`, so that a search reads no more calls than it gives, however rare they are.
 _SCHEMA = (
     """CREATE TABLE tramai_calls (
         id INTEGER PRIMARY KEY, call_id TEXT NOT NULL, time REAL NOT NULL, method TEXT NOT NULL,
@@ -24,13 +23,12 @@ _SCHEMA = (
     """CREATE TRIGGER tramai_calls_deleted AFTER DELETE ON tramai_calls
         BEGIN DELETE FROM tramai_call_details WHERE id = old.id; END""",
     "CREATE INDEX tramai_calls_by_id ON tramai_calls (call_id)",
-    "CREATE INDEX tramai_calls_by_time ON tramai_calls (time, failed)",
-    "CREATE INDEX tramai_calls_by_method ON tramai_calls (method, time, failed)",
-    "CREATE INDEX tramai_calls_by_namespace ON tramai_calls (namespace, time, failed)",
-    "CREATE INDEX tramai_calls_by_both ON tramai_calls (namespace, method, time, failed)",
-    """CREATE INDEX tramai_calls_by_conversation ON tramai_calls (conversation_id, time)
+    "CREATE INDEX tramai_calls_by_time ON tramai_calls (failed, time)",
+    "CREATE INDEX tramai_calls_by_method ON tramai_calls (method, failed, time)",
+    "CREATE INDEX tramai_calls_by_namespace ON tramai_calls (namespace, failed, time)",
+    "CREATE INDEX tramai_calls_by_both ON tramai_calls (namespace, method, failed, time)",
+    """CREATE INDEX tramai_calls_by_conversation ON tramai_calls (conversation_id, failed, time)
         WHERE conversation_id IS NOT NULL""",
-    "CREATE INDEX tramai_calls_failed ON tramai_calls (time, namespace, method) WHERE failed",
 )
 COLUMNS = ", ".join(Entry._fields[:-1])
 GROUP = 1000  # the most calls in one transaction: their values must fit SQLite's 32,766 parameters
@@ -48,12 +46,12 @@ class Tables:
 
     def add(self, entries: Sequence[Entry]) -> int:
         """Gives the count of `entries` for which there was no room."""
-        # All rows go in one statement: each statement gives up the GIL, which a busy program keeps for 5 ms.
         with self._write() as connection:
             [(last,)] = connection.execute("SELECT coalesce(max(id), 0) FROM tramai_calls")
-            numbered = list(enumerate(entries, last + 1))
-            _insert(connection, f"tramai_calls (id, {COLUMNS})", [(id, *each[:-1]) for id, each in numbered])
-            _insert(connection, "tramai_call_details", [(id, each.details) for id, each in numbered])
+            ids = range(last + 1, last + 1 + len(entries))
+            *columns, details = zip(*entries, strict=True)
+            _insert(connection, f"tramai_calls (id, {COLUMNS})", ids, columns)
+            _insert(connection, "tramai_call_details", ids, [details])
             if self._used(connection) <= self._max_bytes:
                 return 0
             self._make_room(connection)
@@ -115,6 +113,14 @@ class Tables:
                 return
 
 
-def _insert(connection: "Connection", table: str, rows: Sequence[Sequence[object]]) -> None:
-    row = f"({','.join('?' * len(rows[0]))})"
-    connection.execute(f"INSERT INTO {table} VALUES {','.join([row] * len(rows))}", [*chain(*rows)])
+def _insert(connection: "Connection", table: str, ids: range, columns: Sequence[Sequence[object]]) -> None:
+    """In one statement, since each statement gives up the GIL, which a busy program then keeps for 5 ms."""
+    # A statement takes as long to compile as to run. So rows of zeros, which are not inserted, fill it up
+    # to a power of two, and `sqlite3` has those few sizes in its cache.
+    rows, width = 1 << (len(ids) - 1).bit_length(), 1 + len(columns)
+    values: list[object] = [0] * (rows * width)
+    for place, column in enumerate([ids, *columns]):
+        values[place : len(ids) * width : width] = column
+    marks = ",".join([f"({','.join('?' * width)})"] * rows)
+    # OR FAIL spares the statement a journal of its own: an error rolls back the whole transaction anyway.
+    connection.execute(f"INSERT OR FAIL INTO {table} SELECT * FROM (VALUES {marks}) WHERE column1", values)
