@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 from tests.support.planning import DIAMOND, TASK, Model, marks, plan, planner_on
-from tramai import ConfigurationError, ProviderError, TramaiEngine, call_options
+from tramai import ConfigurationError, ProviderError, TramaiEngine, call_options, tool
 from tramai.flow import Flow, FlowRunner, RunError
 from tramai.planner import Plan, PlanError, PlanTask, SqlitePlanStore, ThresholdStrategy
 from tramai.testing import FakeProvider, tool_call
@@ -141,3 +141,23 @@ async def test_in_a_comparison_no_result_scores_nothing_and_an_outage_is_raised(
         await planner_on(Model(execute=[ProviderError("Down.")])).compare([TASK])
     with pytest.raises(ConfigurationError, match="same requirements"):
         await planner_on(Model()).compare([TASK, PlanTask("Other.", TASK.materials)])
+
+
+async def test_a_cache_does_not_make_a_stored_plan_look_free():
+    planner = planner_on(Model())
+    with call_options(cacheable=True):
+        await planner.run(TASK)
+        plain, planned = await planner.compare([TASK])
+    assert plain.plan is None and planned.usage.total_tokens > plain.usage.total_tokens
+
+
+async def test_a_tool_that_needs_approval_is_a_mistake_and_not_the_plans_fault():
+    @tool(needs_approval=True)
+    def pay() -> str:
+        """Pay."""
+
+    planner = planner_on(Model(execute=[tool_call("pay")]), tools=[pay])
+    for start in (planner.run(TASK), planner.compare([TASK])):
+        with pytest.raises(PlanError, match=r"Leave it out of Planner\(tools=\)"):
+            await start
+    assert await planner.plans(TASK) == []

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, Literal
 
 from tramai.concurrency.bounded_threads import call_store
@@ -24,7 +25,7 @@ from tramai.planner.store import Assignment, InMemoryPlanStore, PlanStore
 from tramai.planner.strategy import PlanRecord, Strategy, ThresholdStrategy, check_score
 from tramai.planner.task import Origin, PlanOutcome, PlanTask, PlanTrial, T, template_of
 from tramai.service.arguments import as_text
-from tramai.service.options import CURRENT
+from tramai.service.options import CURRENT, call_options
 from tramai.service.settings import is_models
 
 ROLES = ("plan", "execute", "validate", "score")
@@ -153,7 +154,7 @@ class Planner:
     async def compare(self, tasks: Sequence[PlanTask[Any]]) -> list[PlanTrial]:
         """Run each stored plan, and one plain call, on the same tasks, to see whether planning pays.
 
-        The runs are made one after another, and their scores are not stored.
+        The runs are made one after another, with no cache, and their scores are not stored.
 
         Args:
             tasks: Tasks with the same requirements and the same names of materials.
@@ -169,7 +170,9 @@ class Planner:
                 "compare takes a list of one or more tasks with the same requirements and names of materials."
             )
         plans = [None, *(record.plan for record in await self.plans(tasks[0]))]
-        trials = [await self._execution.trial(plan, tasks) for plan in plans]
+        # A stored plan has often run on these tasks before, so a cache would make it look free.
+        with call_options(cacheable=False) if CURRENT.get().values.get("cacheable") else nullcontext():
+            trials = [await self._execution.trial(plan, tasks) for plan in plans]
         return sorted(trials, key=lambda each: (-each.mean_score, each.cost or 0, each.usage.total_tokens))
 
     async def plans(self, task: PlanTask[Any]) -> list[PlanRecord]:
@@ -179,7 +182,7 @@ class Planner:
     async def delete(self, task: PlanTask[Any], plan: Plan | None = None) -> None:
         """Delete one plan of the task's template with its scores, or all of them."""
         if not isinstance(plan, Plan | None):
-            raise ConfigurationError(f"Pass a Plan, such as record.plan, not a {type(plan).__name__}.")
+            raise ConfigurationError(f"Pass a Plan, such as record.plan, not {type(plan).__name__}.")
         await call_store(self._store._delete, _template(task), plan)
 
     async def rescore(self, run_id: str, score: float) -> None:
@@ -241,7 +244,7 @@ class Planner:
 
 def _check_runnable(subject: str, plan: object, task: PlanTask[Any]) -> None:
     if not isinstance(plan, Plan):
-        raise ConfigurationError(f"Pass a Plan, such as outcome.plan, not a {type(plan).__name__}.")
+        raise ConfigurationError(f"Pass a Plan, such as outcome.plan, not {type(plan).__name__}.")
     if problems := plan_problems(plan, sorted(task.materials), MOST_NODES):
         raise mistakes(subject, problems)
 
@@ -252,7 +255,7 @@ def _scoped(name: str) -> str:
 
 def _template(task: PlanTask[Any]) -> str:
     if not isinstance(task, PlanTask):
-        raise ConfigurationError(f"Pass a PlanTask(requirements, materials), not a {type(task).__name__}.")
+        raise ConfigurationError(f"Pass a PlanTask(requirements, materials), not {type(task).__name__}.")
     return _scoped(template_of(task))
 
 

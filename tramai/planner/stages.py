@@ -1,12 +1,18 @@
 """The functions that plans' flows are made of. All that varies comes in the flow's input, as data."""
 
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from pydantic import BaseModel
 
-from tramai.core.errors import StructuredOutputError, TruncatedOutputError
+from tramai.core.errors import (
+    ApprovalRequired,
+    ConfigurationError,
+    StructuredOutputError,
+    TruncatedOutputError,
+)
 from tramai.core.json_schema import schema_type
 from tramai.engine.engine import TramaiEngine
 from tramai.engine.proxy import with_options
@@ -70,6 +76,17 @@ def _writer(engine: TramaiEngine, job: Job, kind: Any, tools: Tools) -> Any:
     return with_options(executing, tools=tools or job.tools)
 
 
+@contextmanager
+def _refusing_approval() -> Iterator[None]:
+    """As a mistake in the set-up, so that the plan is not scored 0 for it."""
+    try:
+        yield
+    except ApprovalRequired as error:
+        raise ConfigurationError(
+            "A tool needs approval, but a planner's task cannot pause. Leave it out of Planner(tools=)."
+        ) from error
+
+
 def _final_type(job: Job, output: Any) -> Any:
     return str if job.output_schema is None else output or schema_type(job.output_schema)
 
@@ -90,15 +107,16 @@ def node(output: Any = None, tools: Tools = ()) -> Callable[..., Any]:
         executing = _writer(engine, job, kind, tools)
         try:
             # No repairs: an empty or misshapen result is one failed check, under the user's one limit.
-            written = await with_options(executing, max_repairs=0).execute(
-                job.requirements,
-                own.instruction,
-                own.criteria,
-                inputs,
-                is_final,
-                context.feedback,
-                bool(job.tools),
-            )
+            with _refusing_approval():
+                written = await with_options(executing, max_repairs=0).execute(
+                    job.requirements,
+                    own.instruction,
+                    own.criteria,
+                    inputs,
+                    is_final,
+                    context.feedback,
+                    bool(job.tools),
+                )
         except StructuredOutputError as error:
             raise Reject(str(error.__cause__)) from error
         except TruncatedOutputError as error:
@@ -107,9 +125,8 @@ def node(output: Any = None, tools: Tools = ()) -> Callable[..., Any]:
         if isinstance(result, str) and not result.strip():
             raise Reject("The result was empty.")
         found = [each.content for each in written.report.messages if each.role == "tool"]
-        inputs |= {
-            f"tool result {n}": text for n, text in enumerate(found, 1)
-        }  # else they would look made up
+        # The check is shown what the tools gave, or it would take those facts for made up.
+        inputs |= {f"tool result {n}": text for n, text in enumerate(found, 1)}
         judging = _for_role(engine, services.judging(job.language), job, "validate")
         verdict = await judging.validate(
             job.requirements, own.instruction, own.criteria, inputs, as_text(result)
@@ -128,7 +145,8 @@ def plain(output: Any = None, tools: Tools = ()) -> Callable[..., Any]:
 
     async def run(job: Job, engine: TramaiEngine) -> Any:
         kind = _final_type(job, output)
-        value = await _writer(engine, job, kind, tools).answer(job.requirements, job.materials)
+        with _refusing_approval():
+            value = await _writer(engine, job, kind, tools).answer(job.requirements, job.materials)
         return value if kind is str else Codec(kind).dump(value)
 
     return run

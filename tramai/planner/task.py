@@ -62,7 +62,7 @@ class PlanTask(Generic[T]):
     def __post_init__(self) -> None:
         problems = []
         if not isinstance(self.requirements, str):
-            problems.append(f"requirements must be a str, not a {type(self.requirements).__name__}.")
+            problems.append(f"requirements must be a str, not {type(self.requirements).__name__}.")
         elif not self.requirements.strip():
             problems.append("requirements is empty. Say what the result must be.")
         elif _SURROGATE.search(self.requirements):
