@@ -6,12 +6,13 @@ import sqlite3
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from typing import Protocol
 from unittest.mock import Mock
 
 import pytest
+from pydantic import BaseModel
 
 from tests.support import tuning
 from tests.support.desk import Desk, Kind, answering, card_cases, desk_on, wrong_below
@@ -22,12 +23,14 @@ from tramai import (
     Case,
     ConfigurationError,
     Document,
+    Embedding,
     Price,
     ProviderError,
     Redactor,
     StoreError,
     StructuredOutputError,
     TramaiEngine,
+    UnsureError,
     ai_service,
     call_options,
     operation,
@@ -319,3 +322,47 @@ def test_a_learned_answer_is_logged_and_is_a_case_only_once_it_is_labelled(log):
     assert (learned.route, log.cases("Desk.classify", by_model=True)) == ("learned", [])
     log.label(learned.call_id, "sale")
     assert log.cases("Desk.classify") == [Case({"text": "bill 0"}, "sale")]
+
+
+def test_a_call_that_a_tuning_is_unsure_of_has_its_input(log):
+    world = tuning.World()
+    with world.engine(world.tune(unsure="raise"), observers=[log]) as engine, pytest.raises(UnsureError):
+        engine.create(tuning.Desk).classify("weather")
+    assert [each.content for each in log.calls()[0].messages] == ["weather"]
+
+
+class Numbers(BaseModel):
+    items: Iterable[int]
+
+
+@ai_service
+class Odd(Protocol):
+    @operation(cacheable=True)
+    def embed(self, texts: list[str]) -> list[Embedding]: ...
+
+    @operation("Count.")
+    def count(self) -> Numbers: ...
+
+    @operation("Read.")
+    def read(self, file: Document) -> str: ...
+
+
+def odd_on(replies, log):
+    return TramaiEngine(FakeProvider(replies), model="m", observers=[log]).create(Odd)
+
+
+def test_an_embedding_call_has_its_texts_even_from_the_cache(log):
+    odd = odd_on([[[1.0], [2.0]]], log)
+    assert odd.embed(["a", "b"]) == odd.embed(["a", "b"])
+    assert [[each.content for each in call.messages] for call in log.calls()] == [["a", "b"]] * 2
+
+
+def test_an_answer_that_can_be_read_only_once_is_left_to_its_caller(log):
+    assert list(odd_on([{"items": [1, 2]}], log).count().items) == [1, 2]
+
+
+def test_a_case_with_only_an_attachments_hash_says_so(log):
+    odd = odd_on(["Read."], log)
+    odd.read(Document.from_bytes(b"CONTENTS", name="a.txt"))
+    with pytest.raises(ConfigurationError, match="file is only the hash of an attachment"):
+        evaluate(odd.read, log.cases(odd.read, by_model=True))

@@ -1,8 +1,10 @@
 import json
 import logging
+from decimal import Decimal
 from functools import partial
 from typing import Protocol
 
+import numpy as np
 import pytest
 
 from tests.support.browser import chromium, opened
@@ -24,7 +26,7 @@ from tramai import (
     operation,
     tool,
 )
-from tramai.quality import Evaluation, evaluate
+from tramai.quality import Evaluation, evaluate, load_cases
 from tramai.testing import FakeProvider, ReplayProvider
 from tramai_memory import MessageWindowChatMemory
 
@@ -188,3 +190,30 @@ async def test_the_page_shows_text_as_text_and_fits_a_phone(tmp_path):
         assert await page.locator("#chart circle").count() == 2
         assert await page.evaluate("document.documentElement.scrollWidth") <= 360
     assert "<script" not in first._repr_html_()
+
+
+def test_an_error_that_stops_it_names_its_case():
+    provider = answering({"0": '"card"', "1": ProviderError("Too long.", status=400)})
+    with pytest.raises(ProviderError) as raised:
+        evaluate(desk_on(provider).classify, CASES[:2])
+    assert raised.value.__notes__[-1].endswith("This one was for cases[1].")
+
+
+def test_a_score_may_be_any_kind_of_number():
+    for one in (np.True_, np.float32(1), Decimal(1)):
+        result = evaluate(desk_on(wrong_below(0)).classify, CASES[:1], score=lambda *_, one=one: one)
+        assert result.score.value == 1
+
+
+def test_a_page_with_half_a_character_can_be_written():
+    result = evaluate(desk_on(FakeProvider(['"loan"'])).classify, [Case({"text": "a\ud800b"}, "card")])
+    assert "a\ufffdb".encode() in result.to_html().encode()
+
+
+def test_a_path_may_start_in_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "cases.csv").write_text("text,expected\n0,card\n")
+    scored(0, load_cases("~/cases.csv")).save("~/base.json")
+    assert Evaluation.load("~/base.json").score == Evaluation.load(tmp_path / "base.json").score
+    with pytest.raises(ConfigurationError, match="path must be a str or a Path, not list"):
+        load_cases([])

@@ -3,7 +3,7 @@ import random
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
-from typing import Annotated, Protocol, TypeVar
+from typing import Annotated, Any, Literal, Protocol, TypeVar
 
 import pytest
 from pydantic import BaseModel, BeforeValidator, Field
@@ -110,3 +110,19 @@ def test_a_shuffled_list_is_right_unless_an_item_is_changed():
 def test_a_label_that_does_not_fit_is_a_mistake(expected, cause):
     with pytest.raises(ConfigurationError, match=cause):
         evaluated(Invoice, ({"total": 1}, expected))
+
+
+@pytest.mark.parametrize(
+    ("kind", "reply", "label", "score"),
+    [
+        (Literal[1, 2], "2", "2.0", 1),
+        (Literal[1, 2], "2", "01", 0),
+        (Literal[True, False], "true", "yes", 1),
+        (Literal[1, True], "true", True, 1),
+        (dict[str, Any], '{"a": {"b": 1}}', {"a": {}}, 0),
+        (dict[str, Any], '{"a": [{}]}', {"a": [{}]}, 1),
+    ],
+)
+def test_a_label_is_read_by_its_value(kind, reply, label, score):
+    read = TramaiEngine(answering(lambda _: reply), model="m").create(Anything).read
+    assert evaluate(partial(read, kind=kind), [Case({"text": "x"}, label)]).score.value == score

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.programs import ROOT, run_python
 from tests.support.tuning import Desk, Events, Team, World, cases, local_embedding_model
-from tramai import Case, ConfigurationError, Image, TramaiEngine, ai_service, operation
+from tramai import Case, ConfigurationError, ContextWindowError, Image, TramaiEngine, ai_service, operation
 from tramai.learned.drift import Baseline, DriftMonitor
 from tramai.quality import load_cases, tune
 from tramai.quality.tuning.threshold import Ranking, lowest_threshold
@@ -229,3 +229,15 @@ def test_the_trial_does_not_queue_for_a_provider_until_its_deadline():
     world.model.max_concurrency = 2
     world.tune(model_cases=10, observers=[calls])
     assert (calls.started, calls.most) == (20, 2)
+
+
+def test_examples_that_do_not_fit_the_model_lose_the_trial():
+    def reply(request):
+        return ContextWindowError("Too long.", status=400) if len(request.messages) > 3 else '"bill"'
+
+    summary = str(World(reply).tune(cases(30), model_cases=30))
+    assert "go to the model unchanged" in summary and "0.0% with examples and 33.3% without" in summary
+
+
+def test_a_faultless_classifier_is_not_said_to_be_wrong_too_often():
+    assert "too few to rule out luck" in str(World().tune(accuracy=0.999999))

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 # A browser would drop or hide these, so they are shown as their pictures, such as ␀.
 _CONTROLS = {code: 0x2400 + code for code in range(32) if chr(code) not in "\t\n\r"}
+# Half of a character cannot be encoded, so a page that held one could not be written or sent.
+_SHOWN_AS = _CONTROLS | dict.fromkeys(range(0xD800, 0xE000), 0xFFFD)
 
 
 def render_page(package: str, /, **facts: Any) -> str:
@@ -20,7 +22,7 @@ def render_page(package: str, /, **facts: Any) -> str:
 
     The page's style is `base.css` and then the package's `page.css`. Its script is any `page.js` there.
     """
-    return _environment(package).get_template("page.html.j2").render(**facts).translate(_CONTROLS)
+    return _environment(package).get_template("page.html.j2").render(**facts).translate(_SHOWN_AS)
 
 
 @cache

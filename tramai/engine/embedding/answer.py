@@ -31,6 +31,7 @@ def _entries() -> TypeAdapter[_Entry]:
 async def embeddings(call: Call) -> Any:
     texts = await intercepted(call, (each.content for each in call.prompt))
     messages = call.tally.messages = [Message("user", text) for text in texts]
+    call.observers.confide("on_opened", messages)
     if not all(texts):
         raise ConfigurationError("An interceptor left nothing of a text, and so it has no embedding.")
     if call.binding.settings.cacheable and texts:

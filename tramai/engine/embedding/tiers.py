@@ -38,8 +38,11 @@ async def consult(call: Call) -> Learned | Call:
     if not examples and (skips or tuning.tuned.index.classifier is None):
         return _unanswered(call, tuning, why or "its cases were not enough for a learned tier")
     arguments = await sent_arguments(call)
+    asked = Message("user", input_text(arguments))
+    call.observers.confide("on_opened", [asked])
     try:
-        judgement = await judge(call, tuning, input_text(arguments), examples and examples + 1)
+        # One case more than is shown, as a trial leaves out the case that it asks about.
+        judgement = await judge(call, tuning, asked.content, examples + 1 if examples else 0)
     except ProviderError as error:
         if terms.unsure == "raise":
             raise
@@ -50,7 +53,7 @@ async def consult(call: Call) -> Learned | Call:
         _watch(call, tuning, judgement)
         if judgement is None or judgement.label is None:
             why = _why_unsure(judgement)
-        elif (learned := await _learned(call, arguments, terms.labels[judgement.label])) is not None:
+        elif (learned := await _learned(call, asked, terms.labels[judgement.label])) is not None:
             return learned
         else:
             why = "a validator rejected the learned answer"
@@ -121,7 +124,7 @@ def _watch(call: Call, tuning: BoundTuning, judgement: "Judgement | None") -> No
         logs.log(logs.WARNING, "tuning.drift", namespace=tuning.tuned.terms.namespace, **facts)
 
 
-async def _learned(call: Call, arguments: dict[str, str], label: Any) -> Learned | None:
+async def _learned(call: Call, asked: Message, label: Any) -> Learned | None:
     """`None` if a validator rejects it."""
     text, output = to_json(label).decode(), call.binding.output
     try:
@@ -133,5 +136,5 @@ async def _learned(call: Call, arguments: dict[str, str], label: Any) -> Learned
     except ValueError:
         return None
     call.tally.route, call.tally.finish_reason = ROUTE, "stop"
-    call.tally.messages = [Message("user", input_text(arguments)), Message("assistant", text)]
+    call.tally.messages = [asked, Message("assistant", text)]
     return Learned(value)

@@ -13,7 +13,7 @@ from tramai.core.checks import suggest
 from tramai.core.errors import ConfigurationError
 from tramai.engine.service_method import ServiceMethod
 from tramai.quality.cases.conforming import Conformer
-from tramai.quality.cases.data import plain
+from tramai.quality.cases.data import is_described, plain
 from tramai.quality.cases.files import bad_rows
 from tramai.quality.cases.tables import Row, folded
 from tramai_structured.adapter import adapt
@@ -27,6 +27,7 @@ class CheckedCase:
     """A case that fits a method."""
 
     given: Case
+    place: str  # for a message: "line 7" or "cases[5]"
     arguments: Mapping[str, Any]  # as the parameters' types, without those that a partial gives
     expected: Any  # plain data of the return type (see `Conformer`), which may lack fields
 
@@ -45,10 +46,10 @@ def check_cases(
         if not isinstance(case, Case):
             problems.append(f'cases[{position}]: It must be a Case, as in Case({{"text": "..."}}, answer).')
             continue
+        place = f"line {case.arguments.line}" if isinstance(case.arguments, Row) else f"cases[{position}]"
         try:
-            checked.append(checker.check(case))
+            checked.append(checker.check(case, place))
         except (ValueError, RecursionError) as error:
-            place = f"line {case.arguments.line}" if isinstance(case.arguments, Row) else f"cases[{position}]"
             problems.append(
                 f"{place}: {'It is nested too deeply.' if type(error) is RecursionError else error}"
             )
@@ -57,6 +58,14 @@ def check_cases(
     if not checked:
         raise ConfigurationError(f"There are no cases for {method.name}.")
     return checked
+
+
+def answer_reader(method: ServiceMethod) -> Conformer:
+    answer_type, names = method.binding.output.type, method.operation.local_names or None
+    try:
+        return Conformer(value_schema(adapt(answer_type, names)[0]))
+    except TypeError:  # only the user's own parser knows this type
+        return Conformer({})
 
 
 class _Checker:
@@ -79,12 +88,9 @@ class _Checker:
             if name not in self._unused and name not in roles.private
         }
         self._by_column = {folded(name): name for name in self._parameters}
-        try:
-            self._answer = Conformer(value_schema(adapt(method.binding.output.type, names)[0]))
-        except TypeError:  # only the user's own parser knows this type
-            self._answer = Conformer({})
+        self._answer = answer_reader(method)
 
-    def check(self, case: Case) -> CheckedCase:
+    def check(self, case: Case, place: str) -> CheckedCase:
         row = case.arguments if isinstance(case.arguments, Row) else None
         given = self._named(case.arguments)
         arguments, is_text = {}, row is not None and row.is_text
@@ -100,7 +106,7 @@ class _Checker:
         except ValueError:
             if not self._any_expected or (row is not None and expected is None):
                 raise
-        return CheckedCase(case, arguments, expected)
+        return CheckedCase(case, place, arguments, expected)
 
     def _named(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
         if isinstance(arguments, Row):  # a file may have columns of its own
@@ -130,6 +136,11 @@ class Parameter:
     def read(self, value: Any, is_text: bool) -> Any:
         if self._is_text and isinstance(value, str):
             return value
+        if any(map(is_described, value if isinstance(value, list) else [value])):
+            raise ValueError(
+                f"{self._name} is only the hash of an attachment, as a log or a saved evaluation keeps no "
+                "more. Make the Case with the attachment itself."
+            )
         try:
             if not is_text and value is not None:
                 try:

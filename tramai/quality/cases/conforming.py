@@ -52,9 +52,15 @@ class Conformer:
         """`value` is plain data, from a table if `is_text`. Raises a `ValueError` that starts with `name`."""
         return self._read(value, self._root, name, is_text)
 
+    def has_field(self, name: str) -> bool:
+        """Whether the type is a record with that field, or a union with such a record."""
+        root = self._resolved(self._root)
+        options = root.get("anyOf") or root.get("oneOf") or [root]
+        return any(folded(name) in map(folded, _fields(self._resolved(each))) for each in options)
+
     def _read(self, value: Any, schema: Schema | bool, name: str, is_text: bool) -> Any:
         if isinstance(schema, bool):
-            return value
+            return _untyped(value)
         schema = self._resolved(schema)
         kind = schema.get("type")
         if isinstance(kind, list):
@@ -64,7 +70,7 @@ class Conformer:
         if "enum" in schema or "const" in schema:
             return _choice(value, schema.get("enum") or [schema.get("const")], name)
         if kind is None or (kind == "null" and value is None):
-            return value
+            return _untyped(value)
         if value is None:
             raise ValueError(f"{name} is empty, and its type does not allow None.")
         if kind not in ("object", "array"):
@@ -102,10 +108,7 @@ class Conformer:
         others = schema.get("additionalProperties", "properties" not in schema)
         if "properties" not in schema:
             return Entries({k: self._read(v, others, f"{name}.{k}", is_text) for k, v in value.items()})
-        fields: dict[str, tuple[str, Any]] = {}
-        for key, field in schema["properties"].items():
-            names = [key, *(field.get(OTHER_NAMES, ()) if isinstance(field, dict) else ())]
-            fields |= dict.fromkeys(names, (names[-1], field))
+        fields = _fields(schema)
         loosely = {folded(key): each for key, each in fields.items()}
         record = {}
         for key, given in value.items():
@@ -125,15 +128,40 @@ class Conformer:
         return tuple(self._read(each, place, name, False) for each, place in zip(value, places, strict=True))
 
 
+def _fields(schema: Schema) -> dict[str, tuple[str, Any]]:
+    """By each of a field's names, aliases included: its name in Python, and its schema."""
+    fields: dict[str, tuple[str, Any]] = {}
+    for key, field in schema.get("properties", {}).items():
+        names = [key, *(field.get(OTHER_NAMES, ()) if isinstance(field, dict) else ())]
+        fields |= dict.fromkeys(names, (names[-1], field))
+    return fields
+
+
+def _untyped(value: Any) -> Any:
+    """With no type to say otherwise, an empty dictionary means an empty one, and not "any fields"."""
+    if isinstance(value, dict):
+        return {key: _untyped(each) for key, each in value.items()} if value else Entries()
+    return [_untyped(each) for each in value] if isinstance(value, list) else value
+
+
 def _choice(value: Any, choices: list[Any], name: str) -> Any:
-    if value in choices:
-        return choices[choices.index(value)]
+    if equal := [each for each in choices if each == value]:
+        return next((each for each in equal if type(each) is type(value)), equal[0])  # since True == 1
     if value is None:
         raise ValueError(f"{name} is empty, and its type does not allow None.")
     alike = [each for each in choices if each is not None and normal(str(each)) == normal(str(value))]
-    if len(alike) == 1:
+    if len(alike := alike or [each for each in choices if _spells(value, each)]) == 1:
         return alike[0]
     raise ValueError(f"{name} cannot be {_shown(value)}. {suggest(str(value), map(str, choices))}")
+
+
+def _spells(value: Any, choice: Any) -> bool:
+    """Whether `value` is another spelling of a number or a bool, such as the 2.0 or yes of a spreadsheet."""
+    kind = {bool: "boolean", int: "integer", float: "number"}.get(type(choice))
+    try:
+        return kind is not None and _scalar(value, kind, "") == choice
+    except ValueError:
+        return False
 
 
 def _scalar(value: Any, kind: str, name: str) -> Any:

@@ -6,6 +6,7 @@ import json
 import unicodedata
 from collections.abc import Iterator, Mapping, Set
 from enum import Enum
+from functools import lru_cache
 from typing import Any
 
 from pydantic import BaseModel, RootModel
@@ -47,15 +48,31 @@ def described(file: Attachment) -> dict[str, str | None]:
     return {"name": file.name, "media_type": file.media_type, "sha256": digest}
 
 
+def is_described(value: Any) -> bool:
+    """Whether `described` made it."""
+    return isinstance(value, dict) and value.keys() == {"name", "media_type", "sha256"}
+
+
 def as_json(value: Any) -> Any:
     """Data that `json.dumps` takes."""
     if value is None or type(value) in (str, int, bool):
         return value
-    return serialized(plain(value))
+    return _serialized(plain(value))
 
 
-def serialized(value: Any) -> Any:
-    """Several times faster than `as_json`, but only for a value with no attachment, such as an answer."""
+def answer_as_json(value: Any) -> Any:
+    """Like `as_json`, but several times faster for a model, as an answer has no attachment to look for."""
+    is_quick = isinstance(value, BaseModel) and not _has_iterable(type(value))
+    return _serialized(value) if is_quick else as_json(value)
+
+
+@lru_cache(256)
+def _has_iterable(model: type[BaseModel]) -> bool:
+    """An `Iterable` field can be read only once, and pydantic would read it to write it."""
+    return "'type': 'generator'" in repr(model.__pydantic_core_schema__)
+
+
+def _serialized(value: Any) -> Any:
     return to_jsonable_python(
         value, by_alias=False, round_trip=True, bytes_mode="base64", inf_nan_mode="strings", fallback=repr
     )

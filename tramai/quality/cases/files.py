@@ -9,6 +9,7 @@ from tramai.core.cases import Case
 from tramai.core.checks import mistakes, suggest
 from tramai.core.errors import ConfigurationError
 from tramai.quality.cases.tables import Row, folded, json_rows, table_rows
+from tramai.quality.paths import given_path
 
 _JSON = (".json", ".jsonl", ".ndjson")
 _MOST_LISTED = 50
@@ -45,7 +46,7 @@ def load_cases(
     columns = {} if columns is None else columns
     if not isinstance(columns, Mapping) or not all(isinstance(each, str) for each in columns.values()):
         raise ConfigurationError(f'columns must be like {{"parameter": "Column"}}, not {columns!r}.')
-    text, problems, wanted = _text(Path(path)), list[str](), [*answers, *columns.values()]
+    text, problems, wanted = _text(given_path("path", path)), list[str](), [*answers, *columns.values()]
     is_json = Path(path).suffix.lower() in _JSON or text.lstrip().startswith(('{"', "[{"))
     rows = list(json_rows(text, problems) if is_json else table_rows(text, wanted, problems))
     known = {folded(name) for row in rows for name in row}

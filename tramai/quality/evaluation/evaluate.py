@@ -64,8 +64,8 @@ def evaluate(
     scorer = Scorer(target.binding.output, score)
     checked, held = split_held(target, check_cases(target, cases, any_expected=score is not None))
     trivial = scorer.trivial(checked)  # first, so that a faulty `score` shows before anything is paid for
-    arguments = [each.arguments for each in checked for _ in range(repeats)]
-    calls = run_cases(target, arguments, purpose="evaluate", concurrency=concurrency)
+    repeated = [each for each in checked for _ in range(repeats)]
+    calls = run_cases(target, repeated, purpose="evaluate", concurrency=concurrency)
     reports = [each.report for each in calls]
     measured = Measurement(
         method=target.name,

@@ -2,7 +2,6 @@
 
 import html
 import os
-from pathlib import Path
 
 from tramai.core import logs
 from tramai.core.errors import ConfigurationError
@@ -10,6 +9,7 @@ from tramai.core.extras import require
 from tramai.quality.evaluation import stored, views
 from tramai.quality.evaluation.comparison import Comparison, compare, paired
 from tramai.quality.evaluation.measurement import Measurement
+from tramai.quality.paths import given_path
 
 _LOSSES_SHOWN = 20
 
@@ -84,7 +84,7 @@ class Evaluation:
         Raises:
             StoreError: It cannot be written.
         """
-        stored.save(self._measured, Path(path))
+        stored.save(self._measured, given_path("path", path))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Evaluation":
@@ -97,7 +97,7 @@ class Evaluation:
             StoreError: It is missing, damaged or from a newer release.
         """
         require("eval", "An evaluation", "scipy")
-        return cls(stored.load(Path(path)))
+        return cls(stored.load(given_path("path", path)))
 
     def to_html(self, *others: "Evaluation") -> str:
         """The text of one page that works offline. It holds the wrong cases as they were given.
@@ -122,7 +122,7 @@ class Evaluation:
 def _measurement(evaluation: object) -> Measurement:
     if not isinstance(evaluation, Evaluation):
         raise ConfigurationError(
-            f"An Evaluation is needed here, not a {type(evaluation).__name__}. "
+            f"An Evaluation is needed here, not {type(evaluation).__name__}. "
             "For a saved one, pass Evaluation.load(path)."
         )
     return evaluation._measured

@@ -2,10 +2,9 @@
 
 import inspect
 import math
-import numbers
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, SupportsFloat
 
 from tramai.core.errors import ConfigurationError
 from tramai.engine.output import Output
@@ -68,7 +67,7 @@ class Scorer:
             typed = NO_ANSWER if isinstance(case.expected, dict) else self._typed(case)
             expected = case.expected if typed is NO_ANSWER else typed
         result: object = score(value, expected)
-        if not isinstance(result, numbers.Real) or not 0 <= float(result) <= 1:
+        if not isinstance(result, SupportsFloat) or not 0 <= float(result) <= 1:  # such as numpy's bool
             raise ConfigurationError(f"score must give a number from 0 to 1, and it gave {result!r}.")
         return float(result)
 

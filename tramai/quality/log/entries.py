@@ -10,7 +10,6 @@ from pydantic_core import PydanticSerializationError, to_json
 from tramai.core.messages import Attachment, Message, ModelResponse, ToolCall
 from tramai.core.results import CallReport
 from tramai.core.usage import Usage
-from tramai.learned.tuned import ROUTE as LEARNED
 from tramai.quality.cases.data import as_json, described
 from tramai.quality.cases.running import TRIAL
 from tramai.quality.log.observation import CallObservation, error_text
@@ -88,11 +87,10 @@ class Entry(NamedTuple):
 def written(call: CallObservation) -> Entry:
     context, report = call.context, call.report
     usage, messages = report.usage, [_message(each) for each in call.messages]
-    if report.route == LEARNED:  # any request was only for its embedding
-        messages = [_message(each) for each in report.messages]
-    elif call.reply is not None:
-        messages.append(_reply(call.reply))
-    elif not report.attempts:  # the answer came from the cache, or from a checkpoint
+    if call.reply is not None:
+        if call.reply.content or call.reply.tool_calls or report.error:  # an embedding's reply has no text
+            messages.append(_reply(call.reply))
+    elif not report.attempts:  # the answer was learned, or came from the cache or a checkpoint
         messages += [_message(each) for each in report.messages[-1:] if each.role == "assistant"]
     details = {
         "messages": messages,

@@ -9,7 +9,7 @@ from tramai.core.messages import Message, ModelRequest, ModelResponse
 from tramai.core.plugins import CallContext
 from tramai.core.results import CallReport
 from tramai.engine.hooks.insiders import Insider
-from tramai.quality.cases.data import as_json, serialized
+from tramai.quality.cases.data import answer_as_json, as_json
 from tramai.service.inputs.roles import Roles
 
 
@@ -42,7 +42,7 @@ class CallObservation(Insider):
 
     def on_value(self, value: Any) -> None:
         if self._keeps_arguments:
-            self.values["value"] = serialized(value)
+            self.values["value"] = answer_as_json(value)
 
     def on_engine_event(self, name: str, attributes: Mapping[str, Any]) -> None:
         if name == "tramai.route.selected":

@@ -82,9 +82,11 @@ def _shortfall(ranking: Ranking, cases: int, findings: Findings) -> Shortfall:
     seen = f"the classifier was right on {surest.right} of its {surest.answered} surest cases"
     least = 2 * fewest(findings.accuracy, 1 - findings.confidence)
     if (needed := cases_needed(ranking, findings.accuracy, findings.confidence)) is None:
-        # No number of such cases would pass, so the classifier itself must get better, if it can.
-        return Shortfall(f"{seen}, which is too small a share", _rounded(max(2 * cases, least)))
-    more = max(needed * cases // ranking.size - cases, cases // 4)
+        more = max(2 * cases, least)
+        if surest.right < findings.accuracy * surest.answered:  # the classifier itself must get better
+            return Shortfall(f"{seen}, which is too small a share", _rounded(more))
+    else:
+        more = max(needed * cases // ranking.size - cases, cases // 4)
     return Shortfall(f"{seen}, and those are too few to rule out luck", _rounded(more))
 
 

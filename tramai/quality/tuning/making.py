@@ -46,9 +46,9 @@ class Request:
 
 
 def make_tuning(method: ServiceMethod, cases: Iterable[Case], request: Request) -> Tuning:
-    if why := why_not_tunable(method.operation, method.method._binding.settings) or why_not_tunable(
-        method.operation, method.binding.settings
-    ):
+    # As it was declared, which is what an engine checks, and then with the options of this call.
+    as_declared = why_not_tunable(method.operation, method.operation.settings)
+    if why := as_declared or why_not_tunable(method.operation, method.binding.settings):
         raise ConfigurationError(f"{method.name} cannot be tuned: {why}.")
     binding, options, problems = method.binding, method.options, list[str]()
     types = signature(method.operation, binding.output)

@@ -27,8 +27,7 @@ def run_trial(without: ServiceMethod, with_examples: ServiceMethod, cases: Seque
     costs: list[float | None] = []
     while part := cases[len(scores[0]) : max(2 * len(scores[0]), _FIRST_ROUND)]:
         for method, found in zip((without, with_examples), scores, strict=True):
-            arguments = [each.arguments for each in part]
-            calls = run_cases(method, arguments, purpose="tune", concurrency=_CONCURRENCY)
+            calls = run_cases(method, part, purpose="tune", concurrency=_CONCURRENCY)
             found += (_score(call, case.expected, is_text) for call, case in zip(calls, part, strict=True))
             costs += (call.report.cost for call in calls)
         wins, losses = (sum(a > b for a, b in zip(*pair, strict=True)) for pair in (scores[::-1], scores))

@@ -1,10 +1,10 @@
 """`Tuning`: what `tune` gives, and what an engine takes."""
 
 import os
-from pathlib import Path
 
 from tramai.core.extras import require
 from tramai.learned.tuned import Tuned
+from tramai.quality.paths import given_path
 from tramai.quality.statistics import Estimate
 from tramai.quality.tuning.findings import Findings
 from tramai.quality.tuning.page import page
@@ -41,7 +41,7 @@ class Tuning:
         """
         from tramai.quality.tuning import files
 
-        files.save(Path(folder), self._tuned, self._findings)
+        files.save(given_path("folder", folder), self._tuned, self._findings)
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> "Tuning":
@@ -57,7 +57,7 @@ class Tuning:
         require("tuning", "A tuning", "numpy")
         from tramai.quality.tuning import files
 
-        return cls(*files.load(Path(folder)))
+        return cls(*files.load(given_path("folder", folder)))
 
     def to_html(self) -> str:
         """The text of a page that works offline: the summary, and a plot of accuracy against coverage."""
