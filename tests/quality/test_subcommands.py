@@ -20,7 +20,7 @@ from tramai_memory import MessageWindowChatMemory
 
 replies = {"good": '"card"', "bad": '"loan"', "down": ProviderError("Down.", status=503), "buggy": KeyError()}
 replies["reader"] = {"total": 2}
-log = SqliteCallLog("tramai-calls.db")
+log = SqliteCallLog("tramai-calls.db", keep_arguments=True)
 provider = FakeProvider(lambda request: replies[request.model])
 engine = TramaiEngine(provider, model="good", observers=[log], memory=MessageWindowChatMemory())
 """
@@ -67,6 +67,29 @@ def test_eval_compares_models(tramai):
     assert code == 0 and "bad against good: worse by 100.0 points" in text
     assert "Score against cost" in Path("page.html").read_text("utf-8")
     assert tramai(f"{EVAL} --html")[1].startswith("<!doctype html>")
+
+
+def test_eval_scores_a_single_field(tramai):
+    Path("totals.csv").write_text("text,Total\na,2\nb,3\n")
+    code, text = tramai(
+        "eval app:Desk.extract totals.csv --expected Total --engine app:engine --model reader"
+    )
+    assert code == 0 and "50.0%" in text
+
+
+def test_eval_loses_no_result_that_was_paid_for(tramai):
+    assert [tramai(f"{EVAL} {each}")[0] for each in ("--save cases.csv/a.json", "--html .")] == [6, 6]
+    assert tramai("log")[0] == 2  # there is no log, so there was no call
+    assert tramai(f"{EVAL} --save base.json --html new/page.html")[0] == 0
+    Path("cases.csv").write_text("Body;Intent\nother;card\n")
+    assert tramai(f"{EVAL} --baseline base.json --save next.json")[0] == 2
+    assert Path("next.json").is_file() and Path("new/page.html").is_file()
+
+
+def test_a_label_is_text_where_the_answer_was(tramai):
+    tramai("call app:Desk.reply text=Hello --engine app:engine")
+    [listed] = tramai("log")[1]
+    assert tramai(f"log {listed['call_id']} --label 1042")[1]["expected"] == "1042"
 
 
 def test_log_lists_shows_labels_and_totals(tramai):

@@ -59,12 +59,17 @@ def _one(calls: SqliteCallLog, arguments: Namespace) -> LoggedCall:
         raise ConfigurationError(f"The log has no call {arguments.call_id!r}. See `tramai log`.")
     if arguments.label is None:
         return call
-    try:
-        expected = json.loads(arguments.label)
-    except ValueError:
-        expected = arguments.label
-    calls.label(call.call_id, expected)
+    calls.label(call.call_id, _label(arguments.label, call.value))
     return calls.get(call.call_id) or call
+
+
+def _label(text: str, answer: Any) -> Any:
+    """JSON if it can be read so. But where the call's answer was text, 1042 or true is text too."""
+    try:
+        data = json.loads(text)
+    except ValueError:
+        return text
+    return text if isinstance(answer, str) and isinstance(data, int | float) else data
 
 
 def _moment(text: str | None) -> date | None:

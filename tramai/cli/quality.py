@@ -6,7 +6,6 @@ from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from tramai.cli.loading import given_engine, imported
@@ -18,11 +17,12 @@ from tramai.engine import steps
 from tramai.engine.engine import TramaiEngine
 from tramai.engine.service_method import ServiceMethod
 from tramai.quality import Evaluation, evaluate, load_cases, tune
-from tramai.quality.cases.checking import Parameter
+from tramai.quality.cases.checking import Parameter, answer_reader
 from tramai.quality.cases.data import as_json
+from tramai.quality.paths import given_path
 
 
-def service_method(arguments: Namespace, stack: ExitStack, model: str | None = None) -> Callable[..., Any]:
+def _service_method(arguments: Namespace, stack: ExitStack, model: str | None = None) -> Callable[..., Any]:
     """The method that MODULE:Service.method names, on the given engine or else on a new one for `model`."""
     service, dot, name = arguments.method.rpartition(".")
     if not dot or ":" not in service:
@@ -39,22 +39,39 @@ def service_method(arguments: Namespace, stack: ExitStack, model: str | None = N
     return method
 
 
-def given_cases(arguments: Namespace, *, by_model: bool = False) -> list[Case]:
-    """Those in CASES, by `--expected` and `--column`."""
-    expected = [name for each in arguments.expected or ["expected"] for name in each.split(",")]
+def _given_cases(arguments: Namespace, method: Callable[..., Any], *, by_model: bool = False) -> list[Case]:
+    """Those in CASES. A single `--expected` is the whole answer, unless it names one of its fields."""
+    names = [name for each in arguments.expected or ["expected"] for name in each.split(",")]
+    are_fields = len(names) > 1 or (
+        arguments.expected and answer_reader(ServiceMethod.of(method, arguments.command)).has_field(names[0])
+    )
     columns = dict(_pairs(arguments.column or [], "PARAMETER=COLUMN"))
-    return load_cases(arguments.cases, expected[0] if len(expected) == 1 else expected, columns, by_model)
+    return load_cases(arguments.cases, names if are_fields else names[0], columns, by_model)
+
+
+def _check_writable(path: str | None, *, is_folder: bool = False) -> None:
+    """So that a result is not lost after its calls were paid for."""
+    if path is None or path == "-":
+        return
+    target = given_path("path", path).absolute()
+    nearest = next(each for each in (target, *target.parents) if os.path.exists(each))
+    wants_folder = is_folder or nearest != target
+    if nearest.is_dir() != wants_folder or not os.access(nearest, os.W_OK):
+        kind = "folder" if wants_folder else "file"
+        raise StoreError(f"Cannot write to {path}: {nearest} is no {kind} that you may write.")
 
 
 def write_page(path: str, page: str) -> None:
+    target = given_path("path", path)
     try:
-        Path(path).write_text(page, "utf-8", errors="replace")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_text(page, "utf-8")
     except OSError as error:
         raise StoreError(f"Cannot write {path}: {error.strerror}.") from error
 
 
 def call(arguments: Namespace, stack: ExitStack) -> tuple[Exit, str]:
-    method = ServiceMethod.of(service_method(arguments, stack, arguments.model), "call")
+    method = ServiceMethod.of(_service_method(arguments, stack, arguments.model), "call")
     if arguments.model is not None:
         method = method.with_options({"model": arguments.model})
     values = _values(method, arguments.pairs)
@@ -103,27 +120,29 @@ def run_evaluations(arguments: Namespace, stack: ExitStack) -> tuple[Exit, str]:
     models = arguments.models or [None]
     if len(models) > 1 and arguments.save:
         raise ConfigurationError("--save keeps one evaluation. Give one --model with it.")
-    # All that can be wrong is found before the first call is paid for.
+    _check_writable(arguments.save)
+    _check_writable(arguments.html)
     baseline = None if arguments.baseline is None else Evaluation.load(arguments.baseline)
-    cases, method = given_cases(arguments), service_method(arguments, stack, models[0])
+    method = _service_method(arguments, stack, models[0])
+    cases = _given_cases(arguments, method)
     options: list[dict[str, Any]] = [{} if model is None else {"model": model} for model in models]
-    for each in options:
+    for each in options:  # a mistake in the last model's name must show before the first is paid for
         _ = ServiceMethod.of(method, "eval").with_options(each).binding
     results = [evaluate(method, cases, repeats=arguments.repeats, **each) for each in options]
+    if arguments.save:  # before the comparison, which refuses a baseline with other cases
+        results[0].save(arguments.save)
     parts = [str(each) for each in results]
     for model, result in zip(models[1:], results[1:], strict=True):
         parts.append(f"{model} against {models[0]}: {result.compare(results[0])}")
     code = Exit.COMPLETED
-    for model, result in zip(models, results, strict=True) if baseline else ():
-        assert baseline is not None
-        parts.append(f"{model or 'This'} against the baseline: {result.compare(baseline)}")
-        try:
-            result.assert_no_worse_than(baseline)
-        except AssertionError as lost:
-            say(f"tramai: {lost}")
-            code = Exit.FAILED
-    if arguments.save:
-        results[0].save(arguments.save)
+    if baseline is not None:
+        for model, result in zip(models, results, strict=True):
+            parts.append(f"{model or 'This'} against the baseline: {result.compare(baseline)}")
+            try:
+                result.assert_no_worse_than(baseline)
+            except AssertionError as lost:
+                say(f"tramai: {lost}")
+                code = Exit.FAILED
     if arguments.html is not None:
         first, *others = [baseline, *results] if baseline else results
         if arguments.html == "-":
@@ -136,15 +155,11 @@ def run_evaluations(arguments: Namespace, stack: ExitStack) -> tuple[Exit, str]:
 def run_tuning(arguments: Namespace, stack: ExitStack) -> tuple[Exit, str]:
     names = ("accuracy", "confidence", "embedding", "model_cases", "unsure", "share_cases", "seed", "model")
     keywords = {name: value for name in names if (value := getattr(arguments, name)) is not None}
-    folder = Path(arguments.to).absolute()
-    nearest = next(each for each in (folder, *folder.parents) if os.path.exists(each))
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):  # found before the trial is paid for
-        raise StoreError(
-            f"Cannot write a tuning to {arguments.to}: {nearest} is no folder that you may write."
-        )
-    cases = given_cases(arguments, by_model=arguments.by_model)
-    tuning = tune(service_method(arguments, stack, arguments.model), cases, **keywords)
-    tuning.save(folder)
+    _check_writable(arguments.to, is_folder=True)
+    _check_writable(arguments.html)
+    method = _service_method(arguments, stack, arguments.model)
+    tuning = tune(method, _given_cases(arguments, method, by_model=arguments.by_model), **keywords)
+    tuning.save(arguments.to)
     if arguments.html == "-":
         say(str(tuning))
         return Exit.COMPLETED, tuning.to_html()
