@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from psycopg import Connection, Cursor, Error
     from psycopg_pool import ConnectionPool
 
+LOCK_TIMEOUT = "30s"
+
 _MOST_CONNECTIONS = 4
 _PATIENCE = 10.0  # seconds to wait for a connection, which lets a server restart
 _SETUP_LOCK = 0x7472616D6169  # "tramai"
@@ -52,7 +54,7 @@ class Transaction:
         self._connection, self._clock_offset = connection, server_time - time.monotonic()
 
     def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> "Cursor[Any]":
-        return self._connection.execute(sql.replace("?", "%s"), parameters, binary=True)
+        return _execute(self._connection, sql, parameters)
 
     def executemany(self, sql: str, rows: Sequence[Sequence[Any]], /) -> None:
         self._connection.cursor().executemany(sql.replace("?", "%s"), rows)
@@ -78,7 +80,7 @@ class Database:
         where = ":".join(str(self._settings[key]) for key in ("host", "port") if key in self._settings)
         self.place = f"PostgreSQL at {where or 'this machine'}/{self._settings.get('dbname', '')}"
         self._begin_writing = (
-            "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '30s'; "
+            f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '{LOCK_TIMEOUT}'; "
             f"SET LOCAL idle_in_transaction_session_timeout = {int(longest_stall * 1000)}"
         )
         self._pools: PerProcess[list[ConnectionPool]] = PerProcess(list)  # at most one
@@ -91,6 +93,28 @@ class Database:
     def write(self) -> AbstractContextManager[Transaction]:
         """It commits if the block ends normally. Other writers go on meanwhile, so lock what you read."""
         return self._transaction(self._begin_writing)
+
+    def call(self, sql: str, parameters: Sequence[Any]) -> Any:
+        """The value of a SELECT of one function, which runs and commits in a single round trip.
+
+        Nothing precedes it, so the function must check the version and set `LOCK_TIMEOUT` itself.
+        After any error but that timeout this gives None, and the function may or may not have committed.
+        Find out in `write`, which replaces a broken connection, and raises if the error lasts.
+        """
+        import psycopg
+
+        with self._worded():
+            pool = self._pool()
+            connection = pool.getconn()
+            try:
+                [(value,)] = _execute(connection, sql, parameters).fetchall()
+                return value
+            except psycopg.errors.LockNotAvailable:
+                raise
+            except psycopg.Error:
+                return None
+            finally:
+                pool.putconn(connection)
 
     def exists(self) -> bool:
         """Whether the format's tables are there. This creates nothing."""
@@ -215,6 +239,10 @@ class Database:
 
     def _error(self, cause: object, fix: str) -> StoreError:
         return StoreError(f"Cannot use the {self._format} in {self.place}: {cause}. {fix}")
+
+
+def _execute(connection: "Connection[Any]", sql: str, parameters: Sequence[Any]) -> "Cursor[Any]":
+    return connection.execute(sql.replace("?", "%s"), parameters, binary=True)
 
 
 def _settings(url: object) -> dict[str, Any]:

@@ -73,18 +73,11 @@ class Database:
 
     def read(self) -> AbstractContextManager["Connection"]:
         """A snapshot, which no other process's writer holds up."""
-        return self._transaction("BEGIN")
+        return self._transaction(writes=False)
 
-    @contextmanager
-    def write(self) -> Iterator["Connection"]:
+    def write(self) -> AbstractContextManager["Connection"]:
         """The only writer. It commits if the block ends normally, and else leaves no trace."""
-        with self._transaction("BEGIN IMMEDIATE") as connection:
-            if self.stored_version != self._version:
-                for statement in self._upgrades[self.stored_version]:
-                    connection.execute(statement)
-                update = "UPDATE tramai_formats SET version = ? WHERE format = ?"
-                connection.execute(update, (self._version, self._format))
-            yield connection
+        return self._transaction(writes=True)
 
     def empty_log(self, timeout: float) -> bool:
         """Drop the old text that the log keeps. False if a reader still needs it after `timeout` seconds."""
@@ -106,7 +99,7 @@ class Database:
         self._shared.disconnect()
 
     @contextmanager
-    def _transaction(self, begin: str) -> Iterator["Connection"]:
+    def _transaction(self, *, writes: bool) -> Iterator["Connection"]:
         import sqlite3
 
         shared = self._shared
@@ -118,8 +111,10 @@ class Database:
             if shared.connection is None:
                 shared.connection = self._open()
             with shared.connection as connection:
-                connection.execute(begin)
-                self._has_format(connection)  # a newer release may have upgraded it meanwhile
+                connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+                self._read_version(connection)  # a newer release may have upgraded it meanwhile
+                if writes and self.stored_version != self._version:
+                    self._upgrade(connection)
                 yield connection
         except sqlite3.Error as error:
             kind = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
@@ -165,8 +160,11 @@ class Database:
         )
 
     def _has_format(self, connection: "Connection") -> bool:
-        if not connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'tramai_formats'").fetchall():
-            return False
+        tables = connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'tramai_formats'").fetchall()
+        return bool(tables) and self._read_version(connection)
+
+    def _read_version(self, connection: "Connection") -> bool:
+        """False if the file has other formats only."""
         query = "SELECT version FROM tramai_formats WHERE format = ?"
         rows = connection.execute(query, (self._format,)).fetchall()
         self.stored_version = found = rows[0][0] if rows else self._version
@@ -178,6 +176,12 @@ class Database:
                 f"{'Upgrade tramai' if newer else 'Use the release that wrote it'}, or choose another path.",
             )
         return bool(rows)
+
+    def _upgrade(self, connection: "Connection") -> None:
+        for statement in self._upgrades[self.stored_version]:
+            connection.execute(statement)
+        update = "UPDATE tramai_formats SET version = ? WHERE format = ?"
+        connection.execute(update, (self._version, self._format))
 
     def _create(self, connection: "Connection") -> None:
         # This reads the whole file, so it is done only before moving in. Later damage shows on use.

@@ -6,7 +6,6 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
-from dataclasses import replace
 from typing import Any
 
 from tramai.concurrency.bounded_threads import call_store
@@ -20,6 +19,7 @@ from tramai.flow.events import Event, is_recorded
 from tramai.flow.execute.spans import StepSpans
 from tramai.flow.execute.stage_runner import StageRunner
 from tramai.flow.lifecycle import Resumption
+from tramai.flow.live import Listener, feeding
 from tramai.flow.results import RunError
 from tramai.flow.schedule.history import History, request_id
 from tramai.flow.schedule.routing import Record
@@ -27,6 +27,8 @@ from tramai.flow.schedule.scheduler import Scheduler
 from tramai.flow.schedule.step import Step
 from tramai.flow.schedule.waits import arrivals, is_due
 from tramai.flow.stores.base import Lease, RunKey
+from tramai.flow.stores.records import placed
+from tramai.flow.values import copied
 from tramai.service.options import call_options
 from tramai.storage.sessions import SessionStore
 
@@ -74,9 +76,14 @@ class Execution:
         self._durable = max(self._durable, added)
         self._show_what_is_ready()
 
-    async def run(self, how: Event | Resumption, show: Callable[[Event], None], spans: StepSpans) -> None:
+    async def run(self, how: Event | Resumption, listener: Listener | None, spans: StepSpans) -> None:
         """`how` is the event that opens a new run, or what is asked of an old one."""
-        history, self._show, self._spans = self._history, show, spans
+        self._spans, self._has_listener = spans, listener is not None
+        async with feeding(listener) as self._show:
+            await self._run(how)
+
+    async def _run(self, how: Event | Resumption) -> None:
+        history, spans = self._history, self._spans
         first, asked = ([how], Resumption()) if isinstance(how, Event) else (await self._resuming(how), how)
         if not first:
             return
@@ -95,7 +102,8 @@ class Execution:
         elif history.ending is not first[-1]:  # it was only migrated
             return
         await self._lease.release()
-        show(self._ending)  # only now, so that a listener can answer a pause at once
+        if self._has_listener:
+            self._show(self._ending)  # only now, so that a listener can answer a pause at once
 
     async def _resuming(self, asked: Resumption) -> list[Event]:
         graph, history, run_id, now = self._graph, self._history, self._key.run_id, self.now()
@@ -133,7 +141,8 @@ class Execution:
         if ending.kind == "run.completed" and session_id is not None and scheduler.root.touched:
             await self.commit()
             key = scoped(self._key.namespace, session_id)
-            await call_store(self._sessions.save, key, *scheduler.root.writes())
+            changed, removed = scheduler.root.writes()
+            await call_store(self._sessions.save, key, copied(changed), removed)
         return ending
 
     async def _schedule(self, scheduler: Scheduler) -> Event:
@@ -169,13 +178,15 @@ class Execution:
         await self.commit()
 
     def _keep(self, event: Event) -> None:
-        is_ending = event is self._history.ending
+        sequence = None
         if event.kind != "emitted" and is_recorded(event, self._history.opening.data["recording"]):
-            event = self._lease.add(event)
+            sequence = self._lease.add(event)
             self._added += 1
-        else:
-            event = replace(event, run_id=self._key.run_id)
         self._spans.follow(event)
+        if self._has_listener:
+            self._tell(placed(event, self._key.run_id, sequence), is_ending=event is self._history.ending)
+
+    def _tell(self, event: Event, *, is_ending: bool) -> None:
         if is_ending:
             self._ending = event
         elif self._unshown or event.kind == "step.paused":

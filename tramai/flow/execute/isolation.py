@@ -30,9 +30,12 @@ async def in_own_task(work: Awaitable[Any]) -> Any:
         except SystemExit as error:
             raise Exited(error.code) from error
 
-    task = asyncio.create_task(contained())
+    # Every async step comes here, and `asyncio.wait` does more than it needs.
+    loop = asyncio.get_running_loop()
+    task, done = loop.create_task(contained()), loop.create_future()
+    task.add_done_callback(lambda _: done.done() or done.set_result(None))
     try:
-        await asyncio.wait([task])
+        await done
     except asyncio.CancelledError:
         task.add_done_callback(lambda task: task.cancelled() or task.exception())
         await stop(task)

@@ -5,15 +5,12 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
-from pydantic_core import from_json, to_json
-
 from tramai.core.errors import ConfigurationError
 from tramai.flow.context import StageContext
 from tramai.flow.define.graph import Graph
 from tramai.flow.schedule.step import Step
 from tramai.flow.values import Json, as_json, copied, exact_json
-
-_NEW = object()
+from tramai.flow.values.appends import NEW, Original
 
 
 class StepContext(StageContext):
@@ -52,12 +49,12 @@ class StepContext(StageContext):
 
     @cached_property
     def session(self) -> Any:  # type: ignore[override]
-        session = {key: from_json(text) for key, text in self._session_texts.items()}
+        session = {key: original.copy() for key, original in self._originals.items()}
         return session if self._tell else MappingProxyType(session)
 
     @cached_property
-    def _session_texts(self) -> dict[str, bytes]:
-        return {key: to_json(value) for key, value in self._step.session.items()}
+    def _originals(self) -> dict[str, Original]:
+        return {key: Original(value) for key, value in self._step.session.items()}
 
     def say(self, text: str) -> None:
         if self._tell is None:
@@ -73,31 +70,13 @@ class StepContext(StageContext):
         """The `changed` and `removed` keys, if there are any."""
         if "session" not in vars(self):
             return {}
-        before, texts, after = self._step.session, self._session_texts, dict(self.session)
+        before, after = self._originals, dict(self.session)
         changed: dict[str, Json] = {}
         for key, value in after.items():
-            kept = _kept(before[key], texts[key], value) if key in before else _NEW
-            if kept is _NEW:
+            kept = before[key].kept_in(value) if key in before else NEW
+            if kept is NEW:
                 changed |= exact_json({key: value}, "The session")
-            elif kept is not before[key]:
+            elif kept is not before[key].value:
                 changed[key] = kept
         removed = [key for key in before if key not in after]
         return {"changed": changed, "removed": removed} if changed or removed else {}
-
-
-def _kept(old: Json, old_text: bytes, value: Any) -> Json:
-    """`old` if `value` is the same, a list that shares its items if `value` only adds to it, or else `_NEW`.
-
-    So a run that appends with every step keeps each item once. Texts are compared, because 1 == True == 1.0.
-    """
-    try:
-        text, end = to_json(value), len(old_text) - 1
-        if text == old_text:
-            kept = old
-        elif isinstance(old, list) and text.startswith(memoryview(old_text)[:end]) and text[end:][:1] == b",":
-            kept = old + from_json(b"[" + text[end + 1 :], allow_inf_nan=False)
-        else:
-            return _NEW
-    except ValueError:
-        return _NEW
-    return kept if kept == value else _NEW  # a tuple or a date has the text of a list or a str

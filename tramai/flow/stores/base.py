@@ -116,8 +116,8 @@ class Lease(ABC):
         """Close these, and give the stored answers. Those that it has given before may be left out."""
 
     @abstractmethod
-    def add(self, event: Event) -> Event:
-        """Gives the event with its `run_id` and `sequence`.
+    def add(self, event: Event) -> int:
+        """Gives the event's sequence number.
 
         Events become durable in order, and those added with no `await` between them, together.
         """

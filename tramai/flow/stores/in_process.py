@@ -163,8 +163,8 @@ class _Lease(Lease):
         super().__init__(key)
         self._store, self._run = store, run
 
-    def add(self, event: Event) -> Event:
-        run, (event, line) = self._run, self.records.write(event)
+    def add(self, event: Event) -> int:
+        run, (sequence, line) = self._run, self.records.write(event)
         summary = run.summary
         if summary is None:
             flow, metadata = event.data["flow"], copied(event.data.get("metadata") or {})
@@ -175,7 +175,7 @@ class _Lease(Lease):
         with STATE_LOCK:
             run.lines.append(line)
             run.summary = summary
-        return event
+        return sequence
 
     async def _close(self, askings: list[int]) -> dict[int, bytes]:
         with STATE_LOCK:

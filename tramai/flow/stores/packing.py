@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from pydantic_core import to_json, to_jsonable_python
 
 from tramai.flow.values import Json
+from tramai.flow.values.appends import json_text
 
 _LARGE = 96  # bytes of JSON. A reference would save little on less.
 _HEAD = _LARGE - 1  # what a large value has in common with all that grow out of it
@@ -86,7 +87,7 @@ class Packer:
             return value
         if depth == 1 and isinstance(value, dict) and len(value) <= 2 and "$" not in value:
             return self._parts(value, depth)  # such as a session's changes, whose text need not be made twice
-        text = to_json(value)
+        text = json_text(value)
         if len(text) < _LARGE and b'{"$":' not in text:
             return value
         if not isinstance(value, str | list | dict):

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from tramai.flow.stores import tables
 from tramai.flow.stores.sql import SqlRunStore
-from tramai.flow.stores.tables import FORMAT, VERSION
-from tramai.storage.postgres import Database, Transaction
+from tramai.flow.stores.tables import FORMAT, VERSION, Extension
+from tramai.storage.postgres import LOCK_TIMEOUT, Database, Transaction
 
 _SHORTEST_STALL = 2.0
 
@@ -25,6 +26,20 @@ _SCHEMA = (
     "CREATE INDEX tramai_run_texts_in_order ON tramai_run_texts (run, position)",
     """CREATE TABLE tramai_run_answers (
         run BIGINT, asking INT, answer BIGINT, number INT, closer TEXT, PRIMARY KEY (run, asking))""",
+    # The usual case of `tables.extend`. The server keeps a function's plans, also behind a pooler.
+    f"""CREATE OR REPLACE FUNCTION tramai_extend(
+        run_id BIGINT, run_owner TEXT, lease FLOAT8, old_checksum BIGINT, new_checksum BIGINT, events BYTEA,
+        OUT answer_count INT
+    ) LANGUAGE plpgsql SET lock_timeout = '{LOCK_TIMEOUT}' AS $$ BEGIN
+        UPDATE tramai_runs
+        SET expires = date_part('epoch', clock_timestamp()) + lease, checksum = new_checksum
+        WHERE id = run_id AND owner = run_owner AND checksum = old_checksum
+            AND (SELECT version FROM tramai_formats WHERE format = '{FORMAT}') = {VERSION}
+        RETURNING answers INTO answer_count;
+        IF FOUND THEN
+            INSERT INTO tramai_run_texts (run, role, text) VALUES (run_id, 'events', events);
+        END IF;
+    END $$""",
 )
 
 
@@ -67,6 +82,13 @@ class Server:
     def write(self) -> Iterator["_Transaction"]:
         with self.database.write() as transaction:
             yield _Transaction(transaction, lock=" FOR UPDATE")
+
+    def extend(self, extension: Extension) -> int | None:
+        answers: int | None = self.database.call("SELECT tramai_extend(?, ?, ?, ?, ?, ?)", extension)
+        if answers is not None:
+            return answers
+        with self.write() as db:  # which finds out why, and whether only the reply was lost
+            return tables.extend(db, extension)
 
     def forget_erased(self, what: str) -> None:
         """A client cannot: the server's vacuum, log and backups decide how long deleted rows last."""

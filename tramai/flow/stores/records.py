@@ -46,26 +46,31 @@ class Records:
                 record = from_json(line)
                 if "values" in record:
                     record["data"] = self._values.unpack(record["data"], record.pop("values"))
-                self.events.append(self._numbered(read_event(record)))
+                event = read_event(record)
+                self.events.append(placed(event, self.run_id, self._count_in(event)))
         except _UNREADABLE:
             raise damaged(self.run_id) from None
         if is_first:
             check(self.run_id, self.events)
 
-    def write(self, event: Event) -> tuple[Event, bytes]:
-        """The event with its number, and its line."""
+    def write(self, event: Event) -> tuple[int, bytes]:
+        """The event's sequence number, and its line."""
         line = self._packer.pack(fields_of(event))
-        return self._numbered(event), line
+        return self._count_in(event), line
 
     @cached_property
     def _packer(self) -> Packer:
         return Packer(self._values)
 
-    def _numbered(self, event: Event) -> Event:
+    def _count_in(self, event: Event) -> int:
         self.count += 1
         if event.kind == "step.paused":
             self.askings[str(event.data.get("request", event.step_id))] = self.count
-        return Event(event.kind, event.time, event.step_id, event.stage, event.data, self.run_id, self.count)
+        return self.count
+
+
+def placed(event: Event, run_id: str, sequence: int | None) -> Event:
+    return Event(event.kind, event.time, event.step_id, event.stage, event.data, run_id, sequence)
 
 
 def own_copy(event: Event) -> Event:

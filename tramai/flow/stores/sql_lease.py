@@ -6,11 +6,11 @@ import zlib
 from collections import deque
 
 from tramai.core.errors import StoreError
-from tramai.flow.events import Event
+from tramai.flow.events import STATUS_AFTER, Event
 from tramai.flow.results import RunBusyError
 from tramai.flow.stores import tables
 from tramai.flow.stores.base import Lease, RunKey
-from tramai.flow.stores.tables import Transaction
+from tramai.flow.stores.tables import Extension, Transaction
 from tramai.flow.stores.writer import Write, Writer
 
 
@@ -34,13 +34,13 @@ class SqlLease(Lease):
     def is_claimed(self) -> bool:
         return self._run != 0
 
-    def add(self, event: Event) -> Event:
-        event, line = self.records.write(event)
+    def add(self, event: Event) -> int:
+        sequence, line = self.records.write(event)
         self._lines.append(line)
         self._events.append(event)
         self._added += 1
         self._hand_over_soon()
-        return event
+        return sequence
 
     async def _close(self, askings: list[int]) -> dict[int, bytes]:
         known = len(self.records.stored_answers)
@@ -101,13 +101,7 @@ class SqlLease(Lease):
         text = b"".join(text for text, _, _ in batches)
         self._checksum = zlib.crc32(text, self._checksum)
         if not tables.renew(db, self._run, self._owner, self._writer.lease, self._checksum):
-            del self._writer.held[self._owner]
-            self.interrupt(
-                RunBusyError(
-                    f"The run {self.key.run_id!r} was taken over or deleted, as this process had not "
-                    f"renewed its lease for {self._writer.lease:g} s. Nothing more was recorded here."
-                )
-            )
+            self._lose()
             return
         if batches:
             events = [event for _, events, _ in batches for event in events]
@@ -117,6 +111,33 @@ class SqlLease(Lease):
                 self.hear_of_answers(tables.answer_count(db, self._run))
         if self._loop.is_closed():  # so nothing will ever release it
             del self._writer.held[self._owner]
+
+    def _extend(self) -> bool:
+        """A faster `flush`, with a commit of its own, for one batch that leaves the status as it is."""
+        writer = self._writer
+        if len(self._ready) != 1 or self._owner not in writer.held:
+            return False
+        text, events, _ = self._ready[0]
+        old, new = self._checksum, zlib.crc32(text, self._checksum)
+        if new == old or not STATUS_AFTER.keys().isdisjoint([event.kind for event in events]):
+            return False
+        self._ready.popleft()
+        self._checksum = new
+        answers = writer.database.extend(Extension(self._run, self._owner, writer.lease, old, new, text))
+        if answers is None:
+            self._lose()
+        else:
+            self.hear_of_answers(answers)
+        return True
+
+    def _lose(self) -> None:
+        del self._writer.held[self._owner]
+        self.interrupt(
+            RunBusyError(
+                f"The run {self.key.run_id!r} was taken over or deleted, as this process had not "
+                f"renewed its lease for {self._writer.lease:g} s. Nothing more was recorded here."
+            )
+        )
 
     def _give_up(self, db: Transaction) -> None:
         if self._ready:
@@ -138,4 +159,4 @@ class SqlLease(Lease):
             self._events, self._lines = [], []
         if self._waiters:
             waiters, self._waiters = self._waiters, []
-            self._writer.submit(Write(self.key, self.flush, waiters, on_error=self.interrupt))
+            self._writer.submit(Write(self.key, self.flush, waiters, self.interrupt, self._extend))

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from tramai.core.errors import StoreError
+from tramai.flow.stores import tables
 from tramai.flow.stores.sql import SqlRunStore
-from tramai.flow.stores.tables import FORMAT, VERSION
+from tramai.flow.stores.tables import FORMAT, VERSION, Extension
 from tramai.storage.sqlite import Database
 
 if TYPE_CHECKING:
@@ -80,9 +81,11 @@ class _File:
     @contextmanager
     def write(self) -> Iterator["_Transaction"]:
         with self._database.write() as connection:
-            if connection is not self._prepared:  # for inserts too, as one splits the first page
-                self._prepared = connection.execute("PRAGMA secure_delete = ON").connection
-            yield _Transaction(connection, VERSION)
+            yield self._writing(connection)
+
+    def extend(self, extension: Extension) -> int | None:
+        with self._database.write() as connection:
+            return tables.extend(self._writing(connection), extension)
 
     def forget_erased(self, what: str) -> None:
         if not self._database.empty_log(_BUSY_TIMEOUT):
@@ -93,6 +96,11 @@ class _File:
 
     def close(self) -> None:
         self._database.close()
+
+    def _writing(self, connection: "Connection") -> "_Transaction":
+        if connection is not self._prepared:  # for inserts too, as one splits the first page
+            self._prepared = connection.execute("PRAGMA secure_delete = ON").connection
+        return _Transaction(connection, VERSION)
 
 
 class _Transaction:

@@ -40,6 +40,9 @@ class Database(Protocol):
 
     def write(self) -> AbstractContextManager[Transaction]: ...
 
+    def extend(self, extension: "Extension") -> int | None:
+        """The function `extend`, as a transaction of its own and as fast as the database allows."""
+
     def forget_erased(self, what: str) -> None:
         """Leave no copy of erased text, if the database allows that."""
 
@@ -57,6 +60,17 @@ class Row(NamedTuple):
     label: int | None
     flow: bytes | None = None  # a digest. None in a run from version 1, whose label lacks the namespace.
     answers: int = 0  # how many are stored. The column `taken` says how many an owner had seen at the end.
+
+
+class Extension(NamedTuple):
+    """Events that leave a run's status as it is, which is what most steps write."""
+
+    run: int
+    owner: str
+    lease: float
+    old_checksum: int
+    checksum: int  # never the old one, so it tells whether the text is stored
+    text: bytes
 
 
 def row_columns(db: Transaction) -> str:
@@ -104,6 +118,21 @@ def append(db: Transaction, run: int, key: RunKey, text: bytes, events: Sequence
             "taken = ? WHERE id = ?",
             (STATUS_AFTER[last.kind], first.time, last.time, last.data.get("due"), taken, run),
         )
+
+
+def extend(db: Transaction, extension: Extension) -> int | None:
+    """Renew the lease and append, unless an earlier try did.
+
+    Gives the number of the run's answers, or None if the owner has lost the run.
+    """
+    run, owner, lease, _, checksum, text = extension
+    query = f"SELECT checksum, answers FROM tramai_runs WHERE id = ? AND owner = ?{db.lock}"
+    if (row := db.execute(query, (run, owner)).fetchone()) is None:
+        return None
+    renew(db, run, owner, lease, checksum)
+    if row[0] != checksum:
+        db.add_text(run, "events", text)
+    return int(row[1])
 
 
 def record_namespace(db: Transaction, row: Row, key: RunKey, flow: str) -> None:

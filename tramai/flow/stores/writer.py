@@ -42,6 +42,8 @@ class Write:
     work: Callable[[Transaction], Any]
     waiters: Sequence["asyncio.Future[None]"]
     on_error: Callable[[Exception], None] = lambda error: None
+    # Tried in place of `work` if no other write shares the commit. It gives False if it does not apply.
+    shortcut: Callable[[], bool] = lambda: False
     value: Any = None
     error: Exception | None = None
 
@@ -139,6 +141,8 @@ class Writer:
             flushing = {write.work for write in writes}  # a flush renews its lease
             idle = [lease for lease in self.held.values() if lease.flush not in flushing]
             writes = writes + [Write(lease.key, lease.flush, ()) for lease in idle]
+        if len(writes) == 1 and writes[0].shortcut():
+            return
         if len(writes) > 1:  # every process locks rows in one order, so that no two wait for each other
             writes = sorted(writes, key=lambda write: tables.digest(write.key))
         with self.database.write() as db:
