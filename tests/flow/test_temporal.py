@@ -13,7 +13,7 @@ from tests.support.flows import chain, failure_of, same
 from tests.support.temporal import Queue
 from tests.test_docs import ROOT, program
 from tramai import ConfigurationError, StoreError, TramaiEngine
-from tramai.flow import END, START, Completed, Flow, FlowRunner, RunError, StageContext
+from tramai.flow import END, START, Completed, Flow, FlowRunner, Paused, RunError, StageContext
 from tramai.flow.temporal import TemporalRunner, backend, wire
 from tramai.testing import FakeProvider
 from tramai_memory import InMemorySessionStore
@@ -127,6 +127,26 @@ async def test_a_run_fails_before_its_history_is_too_long(queue, monkeypatch):
     flow.route("same", to="same")
     failure = (await (await queue.serve(flow)).run(flow, 1)).failure
     assert (failure.code, "several runs" in failure.message) == ("max_steps", True)
+
+
+@pytest.mark.parametrize(
+    ("limit", "most", "by"),
+    [("_MAX_EVENTS", 30, "resume"), ("_MAX_EVENTS", 30, "answer"), ("_MAX_UPDATES", 3, "resume")],
+)
+async def test_answers_count_toward_a_runs_limits(queue, monkeypatch, limit, most, by):
+    monkeypatch.setattr(backend, limit, most)
+    flow = Flow("chat")
+    flow.route(START, to=(ask := flow.pause("ask")))
+    flow.route(ask, when=lambda text: text == "bye", to=END)
+    flow.route(ask, to=ask)
+    result = await (runner := await queue.serve(flow)).run(flow, "hi", run_id="r")
+    for _ in range(8):
+        if isinstance(result, Paused) and by == "answer":
+            await runner.answer(flow, "r", result.requests[0].id, "more")
+            result = await runner.resume(flow, "r")
+        elif isinstance(result, Paused):
+            result = await runner.resume(flow, "r", answers={result.requests[0].id: "more"})
+    assert (result.failure.code, "several runs" in result.failure.message) == ("max_steps", True)
 
 
 async def test_only_so_many_steps_run_at_once(queue, monkeypatch):

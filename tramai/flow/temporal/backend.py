@@ -31,7 +31,8 @@ _NO_TIMEOUT = timedelta(days=3650)  # Temporal wants one, but a stage's timeout 
 # Temporal terminates a workflow at 51,200 events or 50 MB. The rest is for steps that have started.
 _MAX_EVENTS, _MAX_BYTES = 40_000, 40_000_000
 _MAX_SPARE_EVENTS, _MAX_SPARE_BYTES = 8_000, 5_000_000  # so that what fitted under version 1 still does
-_MAX_UPDATES = 1_900  # of Temporal's 2,000
+_MAX_UPDATES = 2_000  # Temporal's limit. Each checkpoint and each resume is one.
+_KEPT_FOR_RESUMES = 100
 # A workflow task has 2 s to start its activities, and 2,000 pending ones stall a run.
 _MAX_AT_ONCE = 256
 
@@ -109,11 +110,21 @@ class ActivityBackend:
     def check_checkpoint(self, ticket: int) -> None:
         if ticket not in self._recording:
             raise ApplicationError("This worker has lost its step.", type="RunError")
-        if self.updates >= _MAX_UPDATES:
-            message = f"A run on Temporal may have {_MAX_UPDATES:,} checkpoints and resumes. Split the work."
-            raise ApplicationError(message, type="max_steps")
-        if problem := self.limit_problem():
+        if problem := self._updates_problem(_MAX_UPDATES - _KEPT_FOR_RESUMES) or self.limit_problem():
             raise ApplicationError(problem, type="max_steps")
+
+    def pause_problem(self) -> str | None:
+        """Why the run must not wait: Temporal could not take what ends the wait."""
+        if not self.records_values:  # a replay of version 1 must come to the pauses that it has had
+            return None
+        return self._updates_problem(_MAX_UPDATES) or self.limit_problem()
+
+    def _updates_problem(self, most: int) -> str | None:
+        if self.updates < most:
+            return None
+        return (
+            f"A run on Temporal may have {most:,} checkpoints and resumes. Split the work into several runs."
+        )
 
     async def _with_checkpoints(self, step: Step) -> Event:
         """Temporal's own retry would give each attempt the checkpoints that the first had, and no ticket."""

@@ -147,6 +147,10 @@ class FlowWorkflow:
         if task.cancelled():
             return scheduler.ending("run.cancelled", reason=self._cancel_reason)
         ending = task.result()
+        if ending.kind == "run.paused" and (problem := self._backend.pause_problem()):
+            waiting = next(iter((self._history.requests or self._history.sleeps).values()))
+            failure = Failure("max_steps", waiting.step_id or "", problem)
+            return scheduler.ending("run.failed", failure=asdict(failure))
         if ending.kind == "run.completed" and session_key is not None and scheduler.root.touched:
             changed, removed = scheduler.root.writes()
             try:
