@@ -7,7 +7,7 @@ import sys
 from tests.support.agents import POINTS, done, working_flow
 from tests.support.programs import ROOT
 from tramai import Usage
-from tramai.flow import Failed, FlowRunner, RunBusyError, SqliteRunStore
+from tramai.flow import Failed, FlowRunner, PostgresRunStore, RunBusyError, SqliteRunStore
 
 
 @contextlib.asynccontextmanager
@@ -58,6 +58,14 @@ async def test_on_sqlite_nothing_that_had_finished_is_repeated(tmp_path):
         pass
     flow, engine, memory = working_flow(tmp_path)
     with memory, SqliteRunStore(tmp_path / "runs.db") as runs:
+        await check_all_go_on(FlowRunner(engine, runs=runs), flow, tmp_path, memory)
+
+
+async def test_on_postgres_nothing_that_had_finished_is_repeated(tmp_path, postgres_url):
+    async with killed_once_all_have_stalled(tmp_path, postgres_url):
+        pass
+    flow, engine, memory = working_flow(tmp_path)
+    with memory, PostgresRunStore(postgres_url) as runs:
         await check_all_go_on(FlowRunner(engine, runs=runs), flow, tmp_path, memory)
 
 

@@ -1,13 +1,16 @@
 """A journal grows with what changed, and gives whole values back."""
 
 import random
+from types import SimpleNamespace
 
 import pytest
 from pydantic_core import to_json
 
 from tests.support.flows import chain
 from tramai.flow import END, START, Event, Flow, FlowRunner, StageContext
+from tramai.flow.stores import packing
 from tramai.flow.stores.records import Records
+from tramai.flow.values import appends
 
 OPENING = Event("run.started", 0, data={"flow": "f", "fingerprint": "x"})
 ATOMS = [1, 12, True, 1.0, None, "", "$", '"\\', "é😀" * 40, {"$": 0}, {"$": {"$": [1]}}, [], {}]
@@ -64,6 +67,55 @@ async def test_what_is_appended_to_a_session_must_be_json_and_earlier_changes_co
     await (runner := FlowRunner()).run(chain(append), 0, run_id="r", session={"log": [1], "flags": [1]})
     [data] = [each.data for each in (await runner.journal("r")).events if "attempts" in each.data]
     assert to_json(data.get("changed")) == (b'{"log":[1,[2]],"flags":[true,2]}' if is_json else b"null")
+
+
+@pytest.mark.parametrize("item", [1, {"n": [1]}])
+async def test_a_list_that_steps_append_to_can_still_be_changed_in_any_way(item):
+    changes = [
+        *[lambda log: log.append(item)] * 3,
+        lambda log: None,
+        lambda log: log.__setitem__(0, True),
+        *[lambda log: log.append([])] * 2,
+        lambda log: log[-2].append(2),
+        lambda log: log.extend("ab"),
+        lambda log: log.pop(),
+        lambda log: log.append(3),
+    ]
+    expected, seen = [], []
+
+    async def change(n, context: StageContext):
+        changes[n](log := context.session.setdefault("log", []))
+        changes[n](expected)
+        seen.append(to_json(log) == to_json(expected))
+        return n + 1
+
+    flow, saved = chain(change), []
+    flow.route("change", when=lambda n: n < len(changes), to="change")
+    flow.route("change", to=END)
+    sessions = SimpleNamespace(
+        load=lambda id: {}, save=lambda id, changed, removed: saved.append(changed["log"])
+    )
+    await (runner := FlowRunner(sessions=sessions)).run(flow, 0, run_id="r", session_id="s")
+    *_, last = (each for each in (await runner.journal("r")).events if "changed" in each.data)
+    assert all(seen)
+    assert to_json(last.data["changed"]["log"]) == to_json(saved[0]) == to_json(expected)
+    assert type(saved[0]) is list
+
+
+async def test_appending_to_a_list_of_texts_writes_only_the_new_ones_as_json(monkeypatch):
+    written = []
+    for module in (appends, packing):
+        monkeypatch.setattr(module, "to_json", lambda value: written.append(to_json(value)) or written[-1])
+
+    async def append(n, context: StageContext):
+        context.session.setdefault("log", []).append(f"{n:100}")
+        return n + 1
+
+    flow = chain(append, max_steps=200)
+    flow.route("append", when=lambda n: n < 100, to="append")
+    flow.route("append", to=END)
+    await FlowRunner().run(flow, 0)
+    assert max(map(len, written)) < 2000
 
 
 def stored_size(runner):

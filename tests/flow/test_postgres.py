@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import statistics
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,7 +11,7 @@ from tests.support.flows import chain, hang, same
 from tests.support.postgres import PASSWORD
 from tests.support.programs import run_python
 from tramai import ConfigurationError, Message, StoreError
-from tramai.flow import START, Flow, FlowRunner, PostgresRunStore, RunError
+from tramai.flow import END, START, Flow, FlowRunner, PostgresRunStore, RunBusyError, RunError
 from tramai_memory import PostgresChatMemory, PostgresSessionStore
 
 
@@ -97,6 +98,87 @@ async def test_a_crash_of_the_server_loses_nothing_and_the_same_stores_go_on(
         assert (await runner.resume(working, "busy")).output == 2
         assert (await runner.resume(asking, "paused", answers={"ask#1": 5})).output == 5
         assert (ran, chats.load("a"), sessions.load("a")) == ([1], [Message("user", "hello")], {"key": 1})
+
+
+def counting_to(last, on_step=lambda n: None):
+    async def count(n):
+        on_step(n)
+        return n + 1
+
+    flow = chain(count)
+    flow.route("count", when=lambda n: n < last, to="count")
+    flow.route("count", to=END)
+    return flow
+
+
+async def outputs_of(runner, run_id):
+    return [each.data["output"] for each in (await runner.journal(run_id)).events if "attempts" in each.data]
+
+
+async def test_a_step_is_committed_by_one_statement_and_no_transaction_around_it(open_runner, monkeypatch):
+    from psycopg import Connection
+
+    sent, execute = [], Connection.execute
+    monkeypatch.setattr(Connection, "execute", lambda *a, **k: sent.append(a[1]) or execute(*a, **k))
+    await open_runner().run(counting_to(30, sent.append), 0)
+    between_steps = [sent.index(n + 1) - sent.index(n) - 1 for n in range(29)]
+    assert statistics.median(between_steps) == 1  # now and then it also looks for news
+
+
+@pytest.mark.parametrize("is_stored", [True, False])
+async def test_a_step_is_stored_once_when_its_connection_breaks(open_runner, monkeypatch, is_stored):
+    from psycopg import Connection, OperationalError
+
+    execute = Connection.execute
+
+    def breaking(connection, sql, *args, **options):
+        if "tramai_extend(%s" not in sql:
+            return execute(connection, sql, *args, **options)
+        if is_stored:
+            execute(connection, sql, *args, **options)
+        connection.close()
+        raise OperationalError("the connection is lost")
+
+    monkeypatch.setattr(Connection, "execute", breaking)
+    assert (await (runner := open_runner()).run(counting_to(3), 0, run_id="r")).output == 3
+    assert await outputs_of(runner, "r") == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("change", "error", "words"),
+    [
+        ("UPDATE tramai_runs SET owner = 'another'", RunBusyError, "taken over"),
+        ("UPDATE tramai_formats SET version = 3", StoreError, "newer version 3"),
+    ],
+)
+async def test_no_step_is_stored_after_a_takeover_or_an_upgrade(
+    open_runner, postgres, postgres_url, change, error, words
+):
+    texts, count = [], "SELECT count(*) FROM tramai_run_texts"
+
+    def on_step(n):
+        if n == 1:
+            texts.append(postgres.sql(count, postgres_url))
+            postgres.sql(change, postgres_url)
+
+    with pytest.raises(error, match=words):
+        await open_runner().run(counting_to(5, on_step), 0)
+    assert texts == [postgres.sql(count, postgres_url)]
+
+
+async def test_a_step_waits_only_so_long_for_a_lock(open_runner, postgres, postgres_url):
+    await open_runner().list_runs()
+    query = "SELECT 'lock_timeout=30s' = ANY(proconfig) FROM pg_proc WHERE oid = 'tramai_extend'::regproc"
+    assert postgres.sql(query, postgres_url) == [(True,)]
+
+
+async def test_tables_that_were_restored_without_their_function_still_work(
+    open_runner, postgres, postgres_url
+):
+    await (runner := open_runner()).list_runs()
+    postgres.sql("DROP FUNCTION tramai_extend", postgres_url)
+    await runner.run(counting_to(3), 0, run_id="r")
+    assert await outputs_of(runner, "r") == [1, 2, 3]
 
 
 async def test_closing_the_store_stops_its_runs(open_runner):

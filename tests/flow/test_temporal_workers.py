@@ -1,17 +1,22 @@
 """Workers that die, stop or change under a run."""
 
 import asyncio
+import itertools
 import sys
 from collections import Counter
+from datetime import timedelta
 from pathlib import Path
+from typing import Protocol
 
 import pytest
 from temporalio.client import Client
 
 from tests.support.flows import chain, failure_of, hang
 from tests.support.programs import ROOT, running
+from tramai import TramaiEngine, ai_service, operation
 from tramai.flow import END, START, Flow, RunError, StageContext
-from tramai.flow.temporal import backend, reader, temporal_worker
+from tramai.flow.temporal import activities, backend, reader, temporal_worker
+from tramai.testing import FakeProvider, tool_call
 
 
 def logging_flows(log, stalls):
@@ -86,6 +91,42 @@ async def test_a_step_that_keeps_losing_its_worker_fails_and_can_be_resumed(queu
     await queue.serve(flow)
     assert (failure_of(await result), starts.empty()) == (("stage_error", "START#1/0/stalls#1"), True)
     assert (await queue.runner.resume(flow, "r")).output == ["at last"]
+
+
+async def test_a_worker_that_has_lost_its_checkpoint_stage_records_nothing_and_starts_no_tool(
+    queue, monkeypatch
+):
+    beat, beats, paid = activities._beat, itertools.count(), []
+    is_taken_over, has_stopped, requests = asyncio.Event(), asyncio.Event(), itertools.count()
+    monkeypatch.setattr(backend, "_HEARTBEAT_TIMEOUT", timedelta(seconds=1.5))
+    monkeypatch.setattr(activities, "_beat", lambda: beat() if next(beats) else hang(None))
+
+    async def model(request):
+        if (number := next(requests)) == 0:
+            await is_taken_over.wait()
+        elif number == 1:  # the step's second worker, which lets the first go on before it does
+            is_taken_over.set()
+            await has_stopped.wait()
+        return tool_call("pay", by=number) if number < 2 else "Paid."
+
+    async def pay(by: int) -> str:
+        paid.append(by)
+        return "Done."
+
+    @ai_service(tools=[pay])
+    class Agent(Protocol):
+        @operation("Pay.")
+        async def act(self) -> str: ...
+
+    async def work(_: object, agent: Agent) -> str:
+        try:
+            return await agent.act()
+        finally:
+            has_stopped.set()
+
+    flow = chain(work, stage={"checkpoint": True})
+    runner = await queue.serve(flow, engine=TramaiEngine(FakeProvider(model)))
+    assert ((await runner.run(flow, None)).output, paid) == ("Paid.", [1])
 
 
 async def test_a_run_that_no_worker_can_replay_says_so_and_is_kept(queue, monkeypatch):

@@ -1,7 +1,7 @@
 """Agents in a process of their own, for tests to kill.
 
 python -m tests.support.agents pause|resume FOLDER URL     three kinds of method, at an Anthropic server
-python -m tests.support.agents stall FOLDER [ADDRESS QUEUE]  run "N" stalls after its N-th checkpoint
+python -m tests.support.agents stall FOLDER [URL | ADDRESS QUEUE]  run "N" stalls after its N-th checkpoint
 """
 
 import asyncio
@@ -32,7 +32,7 @@ from tramai import (
     resume,
     tool,
 )
-from tramai.flow import FlowRunner, SqliteRunStore, StageContext
+from tramai.flow import FlowRunner, PostgresRunStore, SqliteRunStore, StageContext
 from tramai.flow.execute.stage_runner import StageRunner
 from tramai.providers import AnthropicProvider
 from tramai.testing import FakeProvider, tool_call
@@ -159,8 +159,9 @@ async def _stall(folder, address=None, queue=None):
 
     StageRunner.__init__ = stalling
     flow, engine, _ = working_flow(folder)
-    if address is None:
-        runner = FlowRunner(engine, runs=SqliteRunStore(folder / "runs.db", lease=1))
+    if queue is None:
+        runs = PostgresRunStore(address, lease=1) if address else SqliteRunStore(folder / "runs.db", lease=1)
+        runner = FlowRunner(engine, runs=runs)
         await asyncio.gather(*(runner.run(flow, None, run_id=str(point)) for point in POINTS))
         return
     from temporalio.client import Client
