@@ -79,3 +79,22 @@ async def test_a_wrong_approval_and_a_changed_flow_name_their_fixes():
             await runner.answer(old, "r", request.id, Reject("Too much."))
         with pytest.raises(RunError, match="--migrate"):
             await runner.resume(new, "r", answers={request.id: True})
+
+
+@pytest.mark.parametrize(("given", "words"), [(3, "not an int"), ("text", "not a str")])
+async def test_a_wrong_type_is_named_with_its_article(given, words):
+    flow = Flow("asks")
+    flow.route(START, to=flow.pause("ask"))
+    with pytest.raises(ConfigurationError, match=words):
+        FlowRunner(runs=given)
+    for keyword in ("session", "metadata"):
+        with pytest.raises(ConfigurationError, match=f"{keyword} must be a dictionary .* {words}"):
+            await FlowRunner().run(flow, 1, **{keyword: given})
+
+
+async def test_a_request_in_place_of_its_id_is_refused(start):
+    flow = Flow("asks")
+    flow.route(START, to=flow.pause("ask"))
+    paused = await (runner := await start(flow)).run(flow, {"a": 1})
+    with pytest.raises(RunError, match=r"request\.id, not a PauseRequest"):
+        await runner.answer(flow, paused.run_id, paused.requests[0], True)

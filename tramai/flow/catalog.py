@@ -8,6 +8,7 @@ from tramai.core.checks import suggest
 from tramai.core.errors import ConfigurationError
 from tramai.engine.engine import TramaiEngine
 from tramai.flow.define.graph import Graph
+from tramai.flow.define.wording import with_article
 from tramai.flow.deploys import identity
 from tramai.flow.events import Event
 from tramai.flow.flow import Flow
@@ -70,7 +71,9 @@ class Catalog:
         if graph not in self._services:
             kinds = list(dict.fromkeys(graph.services()))
             if self._engine is None and kinds:
-                raise ConfigurationError(f"A stage needs a {kinds[0].__name__}. Give the runner an engine.")
+                raise ConfigurationError(
+                    f"A stage needs {with_article(kinds[0])}. Give the runner an engine."
+                )
             engine = self._engine
             self._services[graph] = {
                 kind: engine if kind is TramaiEngine else engine.create(kind) for kind in kinds if engine

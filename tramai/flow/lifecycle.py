@@ -8,6 +8,7 @@ from typing import Any
 from tramai.core.checks import suggest
 from tramai.core.errors import ConfigurationError
 from tramai.flow.define.graph import Graph
+from tramai.flow.define.wording import with_article
 from tramai.flow.deploys import answer_codec, check_same_flow, identity
 from tramai.flow.events import RECORDINGS, Event
 from tramai.flow.results import (
@@ -22,7 +23,7 @@ from tramai.flow.results import (
 )
 from tramai.flow.schedule.history import History
 from tramai.flow.schedule.waits import is_due
-from tramai.flow.stores.base import RunKey
+from tramai.flow.stores.base import STATUSES, RunKey
 from tramai.flow.values import Json, copied, exact_json, restored, stored
 from tramai.flow.values.marks import as_set
 from tramai.service.options import CURRENT
@@ -51,7 +52,7 @@ def check_session_store(sessions: object) -> None:
     if sessions is not None and not (hasattr(sessions, "load") and hasattr(sessions, "save")):
         raise ConfigurationError(  # its text may be a URL with a password
             "sessions must be a store with load, save and clear, such as SqliteSessionStore(path) or "
-            f"PostgresSessionStore(url), not a {type(sessions).__name__}."
+            f"PostgresSessionStore(url), not {with_article(type(sessions))}."
         )
 
 
@@ -59,6 +60,16 @@ def checked_recording(recording: str) -> str:
     if recording not in RECORDINGS:
         raise ConfigurationError(f"recording cannot be {recording!r}. {suggest(str(recording), RECORDINGS)}")
     return recording
+
+
+def check_status(status: str | None) -> None:
+    if status is not None and status not in STATUSES:
+        raise ConfigurationError(f"status cannot be {status!r}. {suggest(str(status), STATUSES)}")
+
+
+def check_request_id(id: object) -> None:
+    if not isinstance(id, str):
+        raise RunError(f"request_id must be a request's id, as in request.id, not {with_article(type(id))}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,21 +102,16 @@ def _by_id(values: Mapping[str, Any] | None, rule: str) -> Mapping[str, Any]:
     return values or {}
 
 
-def checked_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Json]:
-    if not isinstance(metadata, Mapping | None):
+def _checked_json(name: str, given: Mapping[str, Any] | None) -> dict[str, Json]:
+    try:
+        values = dict(given or {})
+    except (ValueError, TypeError):
         raise ConfigurationError(
-            f"metadata must be a dictionary of JSON data, not {type(metadata).__name__}."
-        )
+            f"{name} must be a dictionary of JSON data, not {with_article(type(given))}."
+        ) from None
     try:
-        return dict(exact_json(dict(metadata or {}), "metadata"))
+        return dict(exact_json(values, name))
     except ValueError as error:
-        raise ConfigurationError(str(error)) from None
-
-
-def session_defaults(session: Mapping[str, Any] | None) -> dict[str, Json]:
-    try:
-        return dict(exact_json(dict(session or {}), "session"))
-    except (ValueError, TypeError) as error:
         raise ConfigurationError(str(error)) from None
 
 
@@ -119,25 +125,44 @@ def read_input(graph: Graph, run_id: str, input: Any) -> Json | Failed:
         )
 
 
-def opening(
-    graph: Graph,
-    input: Json,
-    session: Mapping[str, Json],
-    session_id: str | None,
-    recording: str,
-    now: float,
-    *,
-    metadata: Mapping[str, Json] | None = None,
-) -> Event:
-    data = identity(graph) | stored("input", input)
-    data |= {"session": dict(session), "session_id": session_id, "recording": recording}
-    if graph.deadline is not None:
-        data["deadline"] = now + graph.deadline
-    if metadata:
-        data["metadata"] = dict(metadata)
-    if CURRENT.get().api_keys is not None:
-        data["had_api_keys"] = True
-    return Event("run.started", now, data=data)
+@dataclass(frozen=True)
+class NewRun:
+    """What a caller asks of a run that may not exist yet."""
+
+    key: RunKey
+    session_id: str | None
+    session: dict[str, Json]  # its defaults
+    recording: str
+    metadata: dict[str, Json]
+
+    @classmethod
+    def checked(
+        cls,
+        run_id: str | None,
+        session_id: str | None,
+        session: Mapping[str, Any] | None,
+        recording: str,
+        metadata: Mapping[str, Any] | None,
+    ) -> "NewRun":
+        return cls(
+            run_key(new_run_id(run_id)),
+            None if session_id is None else checked_id("session_id", session_id),
+            _checked_json("session", session),
+            checked_recording(recording),
+            _checked_json("metadata", metadata),
+        )
+
+    def opening(self, graph: Graph, input: Json, now: float, saved_session: Mapping[str, Json]) -> Event:
+        data = identity(graph) | stored("input", input)
+        data["session"] = {**self.session, **saved_session}
+        data |= {"session_id": self.session_id, "recording": self.recording}
+        if graph.deadline is not None:
+            data["deadline"] = now + graph.deadline
+        if self.metadata:
+            data["metadata"] = self.metadata
+        if CURRENT.get().api_keys is not None:
+            data["had_api_keys"] = True
+        return Event("run.started", now, data=data)
 
 
 def check_has_keys(run_id: str, history: History) -> None:

@@ -1,38 +1,31 @@
 """`FlowRunner`: runs flows in this process, with a journal."""
 
-import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any
 
-from tramai.concurrency.bounded_threads import call_store
-from tramai.core.checks import check_number, suggest
+from tramai.core.checks import check_number
 from tramai.core.errors import ConfigurationError
-from tramai.core.protocols.memory import scoped
 from tramai.engine.engine import TramaiEngine
 from tramai.flow import deploys, lifecycle
 from tramai.flow.as_tool import flow_tool
 from tramai.flow.catalog import Catalog
-from tramai.flow.define.graph import Graph
+from tramai.flow.define.wording import with_article
 from tramai.flow.deploys import Compatibility
 from tramai.flow.events import Event, Recording
 from tramai.flow.execute import children
-from tramai.flow.execute.execution import Execution
-from tramai.flow.execute.spans import run_span, tracer_among
 from tramai.flow.flow import Flow, In, Out
 from tramai.flow.journal import Journal
-from tramai.flow.lifecycle import Resumption
-from tramai.flow.live import Listener, feeding
+from tramai.flow.lifecycle import NewRun, Resumption
+from tramai.flow.live import Listener
 from tramai.flow.operate import reading
+from tramai.flow.operate.driver import Driver
 from tramai.flow.operate.recovery import OptionsOf, Recovery
-from tramai.flow.results import Failed, RunBusyError, RunError, RunResult
-from tramai.flow.schedule.history import History
-from tramai.flow.stores.base import STATUSES, Lease, RunKey, RunStore, RunSummary
+from tramai.flow.results import RunResult
+from tramai.flow.stores.base import STATUSES, RunStore, RunSummary
 from tramai.flow.stores.in_process import InMemoryRunStore
 from tramai.service.options import CURRENT
 from tramai.storage.sessions import InMemorySessionStore, SessionStore
-
-_BUSY_POLL = 0.02
 
 
 class FlowRunner:
@@ -70,18 +63,19 @@ class FlowRunner:
     ) -> None:
         if not isinstance(engine, TramaiEngine | None):
             raise ConfigurationError(
-                f"The first argument must be a TramaiEngine, not {type(engine)}. Pass stores by keyword."
+                f"The first argument must be a TramaiEngine, not {with_article(type(engine))}. "
+                "Pass stores by keyword."
             )
         if not isinstance(runs, RunStore | None):
             raise ConfigurationError(
                 'runs must be a run store, such as SqliteRunStore("runs.db") or PostgresRunStore(url), '
-                f"not a {type(runs).__name__}."  # its text may be a URL with a password
+                f"not {with_article(type(runs))}."  # its text may be a URL with a password
             )
         lifecycle.check_session_store(sessions)
-        self._engine, self._catalog = engine, Catalog(engine)
-        self._runs = runs or InMemoryRunStore()
-        self._unrecorded = InMemoryRunStore()  # knows runs with recording="off" while they last
-        self._sessions = InMemorySessionStore() if sessions is None else sessions
+        self._catalog, self._runs = Catalog(engine), runs or InMemoryRunStore()
+        self._driver = Driver(
+            self._catalog, self._runs, InMemorySessionStore() if sessions is None else sessions
+        )
         self._recording = lifecycle.checked_recording(recording)
 
     def register(self, flow: Flow[Any, Any]) -> None:
@@ -128,20 +122,8 @@ class FlowRunner:
             RunBusyError: The run is being run elsewhere.
             ConfigurationError: The flow has mistakes, or an argument is not valid.
         """
-        graph, key = self._catalog.graph(flow), lifecycle.run_key(lifecycle.new_run_id(run_id))
-        level = lifecycle.checked_recording(recording or self._recording)
-        open_run = self._opener(graph, key, session_id, session, level, metadata)
-        self._catalog.services(graph)
-        data = lifecycle.read_input(graph, key.run_id, input)
-        if isinstance(data, Failed):
-            return data
-        async with (self._unrecorded if level == "off" else self._runs)._owning(key, create=True) as lease:
-            history = History(lease.events)
-            if lease.events:
-                graph = self._catalog.graph(flow, history.opening)
-                lifecycle.check_same_run(graph, key.run_id, history, data, session_id)
-                return await self._go_on(graph, key, lease, history, Resumption(retry=False), on_event)
-            return await self._go_on(graph, key, lease, history, await open_run(data), on_event)
+        new = NewRun.checked(run_id, session_id, session, recording or self._recording, metadata)
+        return await self._driver.run(flow, new, input, on_event)
 
     async def submit(
         self,
@@ -174,26 +156,11 @@ class FlowRunner:
             RunError: The input is not valid, or the id belongs to another input or flow.
             ConfigurationError: The recording level is "off", which stores nothing.
         """
-        graph, key = self._catalog.graph(flow), lifecycle.run_key(lifecycle.new_run_id(run_id))
-        if (level := lifecycle.checked_recording(recording or self._recording)) == "off":
+        new = NewRun.checked(run_id, session_id, session, recording or self._recording, metadata)
+        if new.recording == "off":
             raise ConfigurationError('A submitted run must be stored, so recording cannot be "off".')
-        open_run = self._opener(graph, key, session_id, session, level, metadata)
-        if isinstance(data := lifecycle.read_input(graph, key.run_id, input), Failed):
-            raise RunError(data.failure.message)
-        while (records := await self._runs._read_if_any(key)) is None:
-            try:
-                async with self._runs._owning(key, create=True) as lease:
-                    if not lease.events:
-                        lease.add(await open_run(data))
-                        await lease.commit()
-                        return key.run_id
-            except RunBusyError:  # another process is creating it
-                await asyncio.sleep(_BUSY_POLL)
-        history = History(records.events)
-        lifecycle.check_same_run(
-            self._catalog.graph(flow, history.opening), key.run_id, history, data, session_id
-        )
-        return key.run_id
+        await self._driver.submit(flow, new, input)
+        return new.key.run_id
 
     async def resume(
         self,
@@ -228,7 +195,7 @@ class FlowRunner:
         """
         answers, outputs = lifecycle.checked_answers(answers), lifecycle.checked_outputs(outputs)
         asked = Resumption(answers=answers, outputs=outputs, force=force, migrate=migrate)
-        return await self._resume(flow, lifecycle.run_key(run_id), asked, on_event)
+        return await self._driver.resume(flow, lifecycle.run_key(run_id), asked, on_event)
 
     async def answer(self, flow: Flow[Any, Any] | str, run_id: str, request_id: str, value: Any) -> None:
         """Store one answer, and run nothing. This works while the run is busy, or others answer it.
@@ -307,24 +274,7 @@ class FlowRunner:
         Raises:
             RunError: There is no such run.
         """
-        key, reason = lifecycle.run_key(run_id), str(reason)
-        try:
-            return await self._unrecorded._ask_to_cancel(key, reason)
-        except RunError:
-            pass
-        while True:
-            await self._runs._ask_to_cancel(key, reason)
-            try:
-                async with self._runs._owning(key) as lease:
-                    history = History(lease.events)
-                    if not history.is_over:
-                        lease.add(Event("run.cancelled", time.time(), data={"reason": reason}))
-                        await lease.commit()
-                if history.status != "completed":
-                    await children.cancel(run_id, history.children, reason, self)
-                return
-            except RunBusyError:
-                await asyncio.sleep(_BUSY_POLL)
+        await self._driver.cancel(run_id, reason=str(reason))
 
     async def compatibility(self, flow: Flow[Any, Any] | str) -> list[Compatibility]:
         """What deploying `flow` would mean for the open runs of its name. This changes nothing.
@@ -348,7 +298,7 @@ class FlowRunner:
         Raises:
             RunError: There is no such run.
         """
-        return Journal(run_id, await self._runs._events(lifecycle.run_key(run_id)))
+        return await self._driver.journal(run_id)
 
     async def list_runs(
         self,
@@ -370,8 +320,7 @@ class FlowRunner:
             RunError: There is no run `before`.
         """
         check_number("limit", limit, whole=True)
-        if status is not None and status not in STATUSES:
-            raise ConfigurationError(f"status cannot be {status!r}. {suggest(str(status), STATUSES)}")
+        lifecycle.check_status(status)
         name = flow if isinstance(flow, str | None) else self._catalog.graph(flow).name
         last = None if before is None else lifecycle.checked_id("before", before)
         return await self._runs._list(
@@ -418,71 +367,14 @@ class FlowRunner:
         Raises:
             ConfigurationError: The flow has mistakes, or cannot be a tool.
         """
-        children.may_start(self)
+        children.may_start(self._driver)
         return flow_tool(self.run, flow, name or flow.name, description)
-
-    def _opener(
-        self,
-        graph: Graph,
-        key: RunKey,
-        session_id: str | None,
-        session: Mapping[str, Any] | None,
-        level: str,
-        metadata: Mapping[str, Any] | None,
-    ) -> Callable[[Any], Awaitable[Event]]:
-        """Checks the arguments now. The function makes the first event, if the run turns out to be new."""
-        self._catalog.check_namespace(key.namespace)
-        defaults, metadata = lifecycle.session_defaults(session), lifecycle.checked_metadata(metadata)
-        if session_id is not None:
-            lifecycle.checked_id("session_id", session_id)
-
-        async def open_run(input: Any) -> Event:
-            values = defaults
-            if session_id is not None:
-                values |= await call_store(self._sessions.load, scoped(key.namespace, session_id))
-            opening = lifecycle.opening(
-                graph, input, values, session_id, level, time.time(), metadata=metadata
-            )
-            opening.data.update(await children.announce(self, key))
-            return opening
-
-        return open_run
 
     def _recovery(self, options: OptionsOf | None, migrate: bool, only_in: str | None = None) -> Recovery:
         def is_wanted(run: RunSummary) -> bool:
             return run.flow in self._catalog and only_in in (None, run.namespace)
 
         asked = Resumption(migrate=migrate, retry=False, recovering=True)
-        return Recovery(self._runs, is_wanted, lambda flow, key: self._resume(flow, key, asked), options)
-
-    async def _resume(
-        self, flow: Flow[Any, Any] | str, key: RunKey, asked: Resumption, on_event: Listener | None = None
-    ) -> RunResult[Any]:
-        self._catalog.check_namespace(key.namespace)
-        async with self._runs._owning(key, if_ready=asked.recovering) as lease:
-            history = History(lease.events)
-            graph = self._catalog.graph(flow, None if asked.migrate else history.opening)
-            if not asked.migrate:
-                deploys.check_same_flow(graph, key.run_id, history)
-            return await self._go_on(graph, key, lease, history, asked, on_event)
-
-    async def _go_on(
-        self,
-        graph: Graph,
-        key: RunKey,
-        lease: Lease,
-        history: History,
-        how: Event | Resumption,
-        on_event: Listener | None,
-    ) -> RunResult[Any]:
-        """`how` is the event that opens a new run, or what is asked of an old one."""
-        if isinstance(how, Resumption):
-            lifecycle.check_has_keys(key.run_id, history)
-        execution = Execution(graph, key, lease, history, self._catalog, self._sessions)
-        tracer = tracer_among(self._catalog.observers())
-        with run_span(tracer, graph.name, key.run_id, history) as span:
-            async with feeding(on_event) as show:
-                await execution.run(how, show, span)
-            if history.ending is not None and history.status == "cancelled":
-                await children.cancel(key.run_id, history.children, history.ending.data["reason"], self)
-        return lifecycle.result_of(graph, key.run_id, history)
+        return Recovery(
+            self._runs, is_wanted, lambda flow, key: self._driver.resume(flow, key, asked), options
+        )

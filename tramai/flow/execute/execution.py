@@ -26,7 +26,7 @@ from tramai.flow.schedule.routing import Record
 from tramai.flow.schedule.scheduler import Scheduler
 from tramai.flow.schedule.step import Step
 from tramai.flow.schedule.waits import arrivals, is_due
-from tramai.flow.stores.base import Lease, RunKey
+from tramai.flow.stores.base import Lease
 from tramai.flow.stores.records import placed
 from tramai.flow.values import copied
 from tramai.service.options import call_options
@@ -43,13 +43,12 @@ class Execution:
     def __init__(
         self,
         graph: Graph,
-        key: RunKey,
         lease: Lease,
         history: History,
         catalog: Catalog,
         sessions: SessionStore,
     ) -> None:
-        self._graph, self._key, self._lease, self._history = graph, key, lease, history
+        self._graph, self._key, self._lease, self._history = graph, lease.key, lease, history
         self._catalog, self._sessions = catalog, sessions
         self._unshown: deque[tuple[int, Event]] = deque()  # each with how many events must be durable first
         self._added = self._durable = 0

@@ -33,7 +33,7 @@ async def in_own_task(work: Awaitable[Any]) -> Any:
     # Every async step comes here, and `asyncio.wait` does more than it needs.
     loop = asyncio.get_running_loop()
     task, done = loop.create_task(contained()), loop.create_future()
-    task.add_done_callback(lambda _: done.done() or done.set_result(None))
+    task.add_done_callback(lambda _: None if done.done() else done.set_result(None))
     try:
         await done
     except asyncio.CancelledError:

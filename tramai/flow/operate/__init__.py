@@ -1,1 +1,1 @@
-"""Looking after runs from outside them: answering, reading, following and recovering."""
+"""What a runner does with runs: driving, answering, reading, following and recovering them."""

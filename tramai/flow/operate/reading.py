@@ -12,7 +12,7 @@ from tramai.flow.catalog import Catalog
 from tramai.flow.define.graph import Graph
 from tramai.flow.events import Event
 from tramai.flow.flow import Flow
-from tramai.flow.results import Paused, RunError, RunResult
+from tramai.flow.results import Paused, RunResult
 from tramai.flow.schedule.history import History, request_id
 from tramai.flow.stores.base import RunKey, RunStore
 from tramai.flow.stores.records import Records, own_copy
@@ -23,8 +23,7 @@ _FIRST_POLL, _LONGEST_POLL = 0.01, 0.2
 async def answer(
     runs: RunStore, catalog: Catalog, flow: Flow[Any, Any] | str, key: RunKey, id: str, value: Any
 ) -> None:
-    if not isinstance(id, str):
-        raise RunError(f"request_id must be a request's id, as in request.id, not a {type(id).__name__}.")
+    lifecycle.check_request_id(id)
 
     def accept(records: Records) -> Event:
         graph, history = _opened(catalog, flow, records)

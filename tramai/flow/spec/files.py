@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tramai.core.errors import ConfigurationError
 from tramai.core.extras import require
+from tramai.flow.define.wording import with_article
 from tramai.flow.spec.document import MAX_SIZE, over
 
 YAML_SUFFIXES = (".yaml", ".yml")
@@ -14,7 +15,7 @@ def read_file(path: str | os.PathLike[str]) -> object:
     """What `read_document` takes. The name's ending tells the two formats apart."""
     if not isinstance(path, str | os.PathLike):
         raise ConfigurationError(
-            f"from_file takes a path, not a {type(path).__name__}. Use from_spec for data."
+            f"from_file takes a path, not {with_article(type(path))}. Use from_spec for data."
         )
     try:
         with open(path, "rb") as file:

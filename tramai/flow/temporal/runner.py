@@ -6,17 +6,17 @@ from typing import Any
 
 from temporalio.client import Client
 
-from tramai.core.checks import check_number, suggest
-from tramai.core.errors import ConfigurationError
+from tramai.core.checks import check_number
 from tramai.flow import deploys, lifecycle
 from tramai.flow.define.graph import Graph
 from tramai.flow.events import Event, Recording
 from tramai.flow.execute.spans import run_span, tracer_among
 from tramai.flow.flow import Flow, In, Out
 from tramai.flow.journal import Journal
+from tramai.flow.lifecycle import NewRun
 from tramai.flow.live import Listener
 from tramai.flow.results import Failed, Failure, RunError, RunResult
-from tramai.flow.stores.base import STATUSES, RunKey, RunSummary
+from tramai.flow.stores.base import RunSummary
 from tramai.flow.temporal import wire
 from tramai.flow.temporal.checks import check_connection, checked_recording, graph_of, refuse_api_keys
 from tramai.flow.temporal.listing import Wanted
@@ -92,8 +92,8 @@ class TemporalRunner:
             RunError: The id belongs to another input or flow, or the workers lack this flow.
             ConfigurationError: The flow has mistakes, `recording` is "off", or `api_keys` is set.
         """
-        graph, key = graph_of(flow), lifecycle.run_key(lifecycle.new_run_id(run_id))
-        opening = self._opening(graph, key, input, session_id, session, recording, metadata)
+        graph, new = graph_of(flow), self._new_run(run_id, session_id, session, recording, metadata)
+        key, opening = new.key, _opening(graph, new, input)
         if isinstance(opening, Failed):
             return opening
         with reaching_temporal():
@@ -135,8 +135,8 @@ class TemporalRunner:
             RunError: The input is not valid, or the id belongs to another input or flow.
             ConfigurationError: The flow has mistakes, `recording` is "off", or `api_keys` is set.
         """
-        graph, key = graph_of(flow), lifecycle.run_key(lifecycle.new_run_id(run_id))
-        opening = self._opening(graph, key, input, session_id, session, recording, metadata)
+        graph, new = graph_of(flow), self._new_run(run_id, session_id, session, recording, metadata)
+        key, opening = new.key, _opening(graph, new, input)
         if isinstance(opening, Failed):
             raise RunError(opening.failure.message)
         opening.data[wire.UNATTENDED] = True
@@ -209,6 +209,7 @@ class TemporalRunner:
             RunError: There is no such run or open request, or the answer is invalid, repeated or late.
         """
         graph, key = graph_of(flow), lifecycle.run_key(run_id)
+        lifecycle.check_request_id(request_id)
         with reaching_temporal():
             reader = await self._queue.read(key)
             history = reader.history
@@ -307,34 +308,31 @@ class TemporalRunner:
             RunError: There is no run `before`.
         """
         check_number("limit", limit, whole=True)
-        if status not in (None, *STATUSES):
-            raise ConfigurationError(f"status cannot be {status!r}. {suggest(str(status), STATUSES)}")
+        lifecycle.check_status(status)
         wanted = Wanted(CURRENT.get().namespace, status, flow.name if isinstance(flow, Flow) else flow)
         with reaching_temporal():
             return await self._queue.page(
                 wanted, limit, None if before is None else lifecycle.run_key(before)
             )
 
-    def _opening(
+    def _new_run(
         self,
-        graph: Graph,
-        key: RunKey,
-        input: Any,
+        run_id: str | None,
         session_id: str | None,
         session: Mapping[str, Any] | None,
         recording: Recording | None,
         metadata: Mapping[str, Any] | None,
-    ) -> Event | Failed:
+    ) -> NewRun:
         refuse_api_keys()
-        level, values = checked_recording(recording or self._recording), lifecycle.session_defaults(session)
-        metadata = lifecycle.checked_metadata(metadata)
-        if session_id is not None:
-            lifecycle.checked_id("session_id", session_id)
-        data = lifecycle.read_input(graph, key.run_id, input)
-        if isinstance(data, Failed):
-            return data
-        opening = lifecycle.opening(graph, data, values, session_id, level, time.time(), metadata=metadata)
-        what = "The flow's input, session and definition"
-        if problem := wire.size_problem(what, start_message(key, opening), [opening]):
-            return Failed(Failure("invalid_input", "START#1", problem), run_id=key.run_id)
-        return opening
+        level = checked_recording(recording or self._recording)
+        return NewRun.checked(run_id, session_id, session, level, metadata)
+
+
+def _opening(graph: Graph, new: NewRun, input: Any) -> Event | Failed:
+    if isinstance(data := lifecycle.read_input(graph, new.key.run_id, input), Failed):
+        return data
+    opening = new.opening(graph, data, time.time(), {})  # the worker adds the saved session
+    what = "The flow's input, session and definition"
+    if problem := wire.size_problem(what, start_message(new.key, opening), [opening]):
+        return Failed(Failure("invalid_input", "START#1", problem), run_id=new.key.run_id)
+    return opening

@@ -122,7 +122,9 @@ def _with_files_as_json(value: Any) -> Any:
     if isinstance(value, Image | Document):
         return _files().dump_python(value, mode="json")
     if isinstance(value, Iterator):  # the first try may have used some of it up
-        raise ValueError(f"A {type(value).__name__} with files in it cannot be written as JSON. Give a list.")
+        raise ValueError(
+            f"This {type(value).__name__} with files in it cannot be written as JSON. Give a list."
+        )
     if isinstance(value, list | tuple):
         return [_with_files_as_json(item) for item in value]
     if dataclasses.is_dataclass(value):
