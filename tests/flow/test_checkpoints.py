@@ -446,3 +446,19 @@ def test_any_change_between_json_values_can_be_made_again():
         old, new = value(3), value(3)
         before = json.dumps(old)
         assert (changed(old, json.loads(json.dumps(change(old, new)))), json.dumps(old)) == (new, before)
+
+
+async def test_a_step_goes_on_from_its_checkpoints_after_a_deploy_drops_the_setting(local, shop):
+    [request] = (await local.run(agent_flow(act), "pay refund", run_id="r")).requests
+    result = await local.resume(chain(act), "r", answers={request.id: True})
+    assert (result.output, shop.ran) == ("pay ,refu", ["pay", "refund"])
+
+
+@pytest.mark.parametrize("answer", ["y", "true", 1, 1.0])
+async def test_only_a_bool_answers_an_approval(local, shop, answer):
+    [request] = (await local.run(flow := agent_flow(act), "refund", run_id="r")).requests
+    with pytest.raises(RunError, match="True or False"):
+        await local.answer(flow, "r", request.id, answer)
+    with pytest.raises(RunError, match="True or False"):
+        await local.resume(flow, "r", answers={request.id: answer})
+    assert shop.ran == []

@@ -81,12 +81,17 @@ async def test_a_wrong_approval_and_a_changed_flow_name_their_fixes():
             await runner.resume(new, "r", answers={request.id: True})
 
 
-@pytest.mark.parametrize(("given", "words"), [(3, "not an int"), ("text", "not a str")])
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [(3, "not an int"), ("text", "not a str"), (SqliteRunStore, "not the class SqliteRunStore")],
+)
 async def test_a_wrong_type_is_named_with_its_article(given, words):
     flow = Flow("asks")
     flow.route(START, to=flow.pause("ask"))
     with pytest.raises(ConfigurationError, match=words):
         FlowRunner(runs=given)
+    with pytest.raises(ConfigurationError, match=f"takes a Flow, {words}"):
+        FlowRunner().as_tool(given, description="Asks.")
     for keyword in ("session", "metadata"):
         with pytest.raises(ConfigurationError, match=f"{keyword} must be a dictionary .* {words}"):
             await FlowRunner().run(flow, 1, **{keyword: given})

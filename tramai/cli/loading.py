@@ -15,7 +15,7 @@ from tramai.core.checks import suggest
 from tramai.core.errors import ConfigurationError, TramaiError
 from tramai.engine.engine import TramaiEngine
 from tramai.flow import Flow
-from tramai.flow.define.wording import with_article
+from tramai.flow.define.wording import described, with_article
 from tramai.flow.spec.files import YAML_SUFFIXES
 from tramai.flow.values import Codec
 
@@ -118,9 +118,7 @@ def imported(reference: str, kind: type) -> Any:
         others = [each for each, value in vars(module).items() if isinstance(value, kind) and each[0] != "_"]
         raise ConfigurationError(f"The module {module_name} has no {name!r}. {suggest(name, others)}")
     if not isinstance(found := getattr(module, name), kind):
-        raise ConfigurationError(
-            f"{reference} must be {with_article(kind)}, not {with_article(type(found))}."
-        )
+        raise ConfigurationError(f"{reference} must be {with_article(kind)}, not {described(found)}.")
     return found
 
 

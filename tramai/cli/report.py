@@ -9,6 +9,7 @@ from enum import IntEnum
 from typing import Any
 
 from tramai.flow import Event, Journal
+from tramai.flow.events import showable
 from tramai.flow.schedule.history import History
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -50,7 +51,7 @@ def as_line(data: Any) -> str:
 
 
 def timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
+    return datetime.fromtimestamp(showable(seconds), UTC).isoformat(timespec="seconds")
 
 
 def outcome(journal: Journal) -> dict[str, Any]:

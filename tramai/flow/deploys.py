@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Literal
 
+from pydantic import StrictBool
 from pydantic_core import to_json
 
 from tramai.flow.define.graph import Graph
@@ -47,7 +48,7 @@ def answer_codec(graph: Graph, request: Event) -> Codec:
 
 @cache
 def _approval() -> Codec:
-    return Codec(bool)
+    return Codec(StrictBool)  # or "y", "on" and 1 would approve
 
 
 def is_same_flow(graph: Graph, history: History) -> bool:

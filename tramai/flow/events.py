@@ -42,6 +42,8 @@ Recording = Literal["off", "events", "replay", "forensic"]
 RECORDINGS = ("off", "events", "replay", "forensic")
 DETAILED = ("replay", "forensic")
 
+_END_OF_9999 = 253_402_300_799
+
 STATUS_AFTER = {
     "run.started": "running",
     "run.resumed": "running",
@@ -75,6 +77,11 @@ class Event:
     sequence: int | None = field(default=None, compare=False)
 
     __setstate__ = set_state
+
+
+def showable(due: float) -> float:
+    """A time that has a date. A user may say "never" with a timeout that ends after the year 9999."""
+    return min(due, _END_OF_9999)
 
 
 def is_recorded(event: Event, recording: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 from tramai.core.checks import suggest
 from tramai.core.errors import ConfigurationError
 from tramai.flow.define.graph import Graph
-from tramai.flow.define.wording import with_article
+from tramai.flow.define.wording import described
 from tramai.flow.deploys import answer_codec, check_same_flow, identity
 from tramai.flow.events import RECORDINGS, Event
 from tramai.flow.results import (
@@ -50,9 +50,9 @@ def new_run_id(given: str | None) -> str:
 
 def check_session_store(sessions: object) -> None:
     if sessions is not None and not (hasattr(sessions, "load") and hasattr(sessions, "save")):
-        raise ConfigurationError(  # its text may be a URL with a password
+        raise ConfigurationError(
             "sessions must be a store with load, save and clear, such as SqliteSessionStore(path) or "
-            f"PostgresSessionStore(url), not {with_article(type(sessions))}."
+            f"PostgresSessionStore(url), not {described(sessions)}."
         )
 
 
@@ -69,7 +69,7 @@ def check_status(status: str | None) -> None:
 
 def check_request_id(id: object) -> None:
     if not isinstance(id, str):
-        raise RunError(f"request_id must be a request's id, as in request.id, not {with_article(type(id))}.")
+        raise RunError(f"request_id must be a request's id, as in request.id, not {described(id)}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,7 +107,7 @@ def _checked_json(name: str, given: Mapping[str, Any] | None) -> dict[str, Json]
         values = dict(given or {})
     except (ValueError, TypeError):
         raise ConfigurationError(
-            f"{name} must be a dictionary of JSON data, not {with_article(type(given))}."
+            f"{name} must be a dictionary of JSON data, not {described(given)}."
         ) from None
     try:
         return dict(exact_json(values, name))

@@ -10,7 +10,7 @@ from tramai.engine.engine import TramaiEngine
 from tramai.flow import deploys, lifecycle
 from tramai.flow.as_tool import flow_tool
 from tramai.flow.catalog import Catalog
-from tramai.flow.define.wording import with_article
+from tramai.flow.define.wording import described
 from tramai.flow.deploys import Compatibility
 from tramai.flow.events import Event, Recording
 from tramai.flow.execute import children
@@ -63,13 +63,12 @@ class FlowRunner:
     ) -> None:
         if not isinstance(engine, TramaiEngine | None):
             raise ConfigurationError(
-                f"The first argument must be a TramaiEngine, not {with_article(type(engine))}. "
-                "Pass stores by keyword."
+                f"The first argument must be a TramaiEngine, not {described(engine)}. Pass stores by keyword."
             )
         if not isinstance(runs, RunStore | None):
             raise ConfigurationError(
                 'runs must be a run store, such as SqliteRunStore("runs.db") or PostgresRunStore(url), '
-                f"not {with_article(type(runs))}."  # its text may be a URL with a password
+                f"not {described(runs)}."
             )
         lifecycle.check_session_store(sessions)
         self._catalog, self._runs = Catalog(engine), runs or InMemoryRunStore()
@@ -367,6 +366,8 @@ class FlowRunner:
         Raises:
             ConfigurationError: The flow has mistakes, or cannot be a tool.
         """
+        if not isinstance(flow, Flow):
+            raise ConfigurationError(f"as_tool takes a Flow, not {described(flow)}.")
         children.may_start(self._driver)
         return flow_tool(self.run, flow, name or flow.name, description)
 

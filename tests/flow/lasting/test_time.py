@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from tests.support.flows import failure_of, hang, same
 from tramai import ConfigurationError
+from tramai.cli import report
 from tramai.flow import END, START, Cancelled, Flow, FlowRunner, Paused, RunError
 from tramai.flow.execute.execution import Execution
 
@@ -167,3 +168,12 @@ def test_wrong_times_are_named():
         flow.check()
     for words in ("deadline must", "included flow cannot", "ask: timeout must", "nap: seconds must"):
         assert words in str(mistakes.value)
+
+
+async def test_a_timeout_that_never_comes_can_be_shown_and_answered(serve):
+    runner = await serve(flow := asking(1e15))
+    await runner.run(flow, 1, run_id="r")
+    journal = await runner.journal("r")
+    assert "9999-12-31" in journal.to_html()
+    assert report.outcome(journal)["due"].startswith("9999-12-31")
+    assert (await runner.resume(flow, "r", answers={"ask#1": 2})).output == 2

@@ -76,7 +76,7 @@ class StageRunner:
         scope = Scope(outer.charges, step=(step.run_id, step.id))
         try:
             with parenting(Parent(step.run_id, self._adopt)), inside(scope):
-                refusal = await self._take_up() if self._settings.checkpoint else None
+                refusal = await self._take_up() if step.uses_checkpoints(self._settings.checkpoint) else None
                 return (
                     await self._attempts()
                     if refusal is None

@@ -9,7 +9,7 @@ from tramai.concurrency.threads import resolved
 from tramai.core import logs
 from tramai.core.backoff import doubling
 from tramai.core.errors import ConfigurationError, StoreError
-from tramai.flow.define.wording import with_article
+from tramai.flow.define.wording import described
 from tramai.flow.results import RunBusyError, RunResult
 from tramai.flow.stores.base import RunKey, RunStore, RunSummary
 from tramai.service.options import Options, applied
@@ -115,7 +115,7 @@ class Recovery:
                 given = await resolved(self._options(run)) if self._options else None
             if not isinstance(given, Mapping | None):
                 raise ConfigurationError(
-                    f"options must give a dictionary of call options, not {with_article(type(given))}."
+                    f"options must give a dictionary of call options, not {described(given)}."
                 )
             with applied(Options.of({**(given or {}), "namespace": key.namespace})):
                 return await self._resume(run.flow, key)

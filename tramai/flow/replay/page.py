@@ -8,7 +8,7 @@ import jinja2
 from tramai.core.errors import StoreError
 from tramai.flow.define.arrows import arrows
 from tramai.flow.define.outlines import Outline
-from tramai.flow.events import DETAILED, Event
+from tramai.flow.events import DETAILED, Event, showable
 from tramai.flow.replay import spending, values
 from tramai.flow.replay.drawing import draw
 from tramai.flow.replay.steps import StepRecord, folded, gather
@@ -50,6 +50,7 @@ def _facts(run_id: str, events: Sequence[Event]) -> dict[str, object]:
     by_model = spending.by_model(steps)
     return {
         "values": values,
+        "showable": showable,
         "timed_rows": spending.timed_rows,
         "by_stage": spending.by_stage(steps),
         "by_model": by_model,

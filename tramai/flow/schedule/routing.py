@@ -12,7 +12,7 @@ from typing import Any
 from tramai.flow.context import StageContext
 from tramai.flow.define.graph import Edge, Vertex
 from tramai.flow.define.nodes import Node
-from tramai.flow.define.wording import with_article
+from tramai.flow.define.wording import described
 from tramai.flow.results import Failure
 from tramai.flow.values import Json, as_json, copied, restored, stored
 
@@ -102,7 +102,7 @@ class Routing:
             if "each" in hooks:
                 items = self._ask(edge, "each")
                 if isinstance(items, str | bytes | Mapping | set | frozenset):
-                    raise TypeError(f"each= must give a list of items, not {with_article(type(items))}.")
+                    raise TypeError(f"each= must give a list of items, not {described(items)}.")
                 values |= sending(record, [as_json(item) for item in items])
             elif "send" in hooks:
                 values |= stored("sent", as_json(self._ask(edge, "send")))

@@ -23,3 +23,7 @@ class Step:
     checkpoints: tuple[Json, ...] = ()  # the data of its `step.checkpoint` events from when it ran before
     answers: Mapping[str, bool] = field(default_factory=dict)  # to the requests that it made then
     force: bool = False  # whether what has an unknown outcome may run again
+
+    def uses_checkpoints(self, setting: bool) -> bool:
+        """One that has recorded some goes on from them, even if a deploy has dropped the setting."""
+        return setting or bool(self.checkpoints)

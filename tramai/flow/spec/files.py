@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tramai.core.errors import ConfigurationError
 from tramai.core.extras import require
-from tramai.flow.define.wording import with_article
+from tramai.flow.define.wording import described
 from tramai.flow.spec.document import MAX_SIZE, over
 
 YAML_SUFFIXES = (".yaml", ".yml")
@@ -14,9 +14,7 @@ YAML_SUFFIXES = (".yaml", ".yml")
 def read_file(path: str | os.PathLike[str]) -> object:
     """What `read_document` takes. The name's ending tells the two formats apart."""
     if not isinstance(path, str | os.PathLike):
-        raise ConfigurationError(
-            f"from_file takes a path, not {with_article(type(path))}. Use from_spec for data."
-        )
+        raise ConfigurationError(f"from_file takes a path, not {described(path)}. Use from_spec for data.")
     try:
         with open(path, "rb") as file:
             content = file.read(MAX_SIZE + 1)

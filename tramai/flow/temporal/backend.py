@@ -90,7 +90,7 @@ class ActivityBackend:
             work = self._graph.locate(step.stage)[1].work
             assert work is not None
             try:
-                if work.settings.checkpoint:
+                if step.uses_checkpoints(work.settings.checkpoint):
                     return await self._with_checkpoints(step)
                 return await self._perform(step, ATTEMPTS if work.settings.rerun else 1)
             except ActivityError as error:

@@ -27,6 +27,7 @@ from tramai.flow.temporal.outbox import Outbox
 FIND_GRAPH = "tramai.find_graph"  # the worker's function for that
 
 _LINGER = 0.3  # seconds that a request or an answer may wait for an activity to carry it into the history
+_LONGEST_TIMER = 50 * 365 * 86_400  # Temporal refuses one of centuries. After this, the next is set.
 
 
 # The sandbox would import the flows' modules afresh, and their types would no longer be the worker's.
@@ -223,7 +224,9 @@ class FlowWorkflow:
             self._backend.has_news = True
 
         self._alarms.add(time)
-        asyncio.get_running_loop().call_later(max(time - workflow.time(), 0) + 0.001, ring)
+        asyncio.get_running_loop().call_later(
+            min(max(time - workflow.time(), 0) + 0.001, _LONGEST_TIMER), ring
+        )
 
     async def _cancel_children(self) -> None:
         fields = {"run_id": self._start["run_id"], "children": self._history.children}
