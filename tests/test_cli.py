@@ -1,5 +1,6 @@
 """The `tramai` command. Most tests call it in this process; those of signals and streams start it."""
 
+import asyncio
 import contextlib
 import json
 import os
@@ -18,6 +19,7 @@ from tests.support.redis import redis_server  # noqa: F401
 from tests.support.server import Server
 from tramai.cli.arguments import parse
 from tramai.cli.commands import execute
+from tramai.flow import Flow, FlowRunner, SqliteRunStore
 
 ORDER = '{"count": 2, "due": "2030-01-02"}'
 PROGRAM = [sys.executable, "-W", "error", "-m", "tramai.cli"]
@@ -301,3 +303,11 @@ def test_a_settings_file_gives_the_engine_and_the_advice_keeps_it(tramai):
 
 def test_schema_prints_the_schema_of_definitions(tramai):
     assert tramai("schema").data["required"] == ["name", "stages", "routes"]
+
+
+def test_show_leaves_out_a_request_that_has_a_stored_answer(tramai):
+    tramai("run asking.json 1 --run-id r --runs runs.db --stages jobs:STAGES")
+    flow = Flow.from_spec(ASKING, stages=sys.modules["jobs"].STAGES)
+    with SqliteRunStore("runs.db") as runs:
+        asyncio.run(FlowRunner(runs=runs).answer(flow, "r", "ask#1", 2))
+    assert tramai("show r --runs runs.db").data["requests"] == []

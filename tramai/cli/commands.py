@@ -13,7 +13,7 @@ from tramai.cli.report import Exit, as_text, say, timestamp
 from tramai.cli.stores import has_runs, open_runs
 from tramai.cli.working import work
 from tramai.core.errors import ConfigurationError, StoreError, TramaiError
-from tramai.flow import FlowRunner, RunBusyError, RunError
+from tramai.flow import FlowRunner, Journal, RunBusyError, RunError, lifecycle
 from tramai.flow.spec.editor_schema import definition_schema
 from tramai.service.options import OptionKeywords, call_options
 
@@ -100,7 +100,8 @@ async def _prune(runner: FlowRunner, arguments: Namespace) -> str:
 
 
 async def _show(runner: FlowRunner, arguments: Namespace) -> str:
-    return as_text(report.details(await runner.journal(arguments.run_id)))
+    records = await runner._runs._read(lifecycle.run_key(arguments.run_id))
+    return as_text(report.details(Journal(arguments.run_id, records.events), records.answers))
 
 
 async def _cancel(runner: FlowRunner, arguments: Namespace) -> str:

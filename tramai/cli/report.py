@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from collections.abc import Iterable
 from dataclasses import asdict
 from datetime import UTC, datetime
 from enum import IntEnum
@@ -10,7 +11,7 @@ from typing import Any
 
 from tramai.flow import Event, Journal
 from tramai.flow.events import showable
-from tramai.flow.schedule.history import History
+from tramai.flow.schedule.history import History, request_id
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _ENDINGS = {"completed": "output", "failed": "failure", "cancelled": "reason"}
@@ -54,8 +55,9 @@ def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(showable(seconds), UTC).isoformat(timespec="seconds")
 
 
-def outcome(journal: Journal) -> dict[str, Any]:
-    history = History(journal.events)
+def outcome(journal: Journal, answers: Iterable[Event] = ()) -> dict[str, Any]:
+    """`answers` are stored and not yet taken up. Their requests are open no more."""
+    history, answered = History(journal.events), set(map(request_id, answers))
     report = {"run_id": journal.run_id, "flow": history.opening.data["flow"], "status": history.status}
     if history.ending is not None and history.status in _ENDINGS:
         report[_ENDINGS[history.status]] = history.ending.data[_ENDINGS[history.status]]
@@ -63,14 +65,15 @@ def outcome(journal: Journal) -> dict[str, Any]:
         report["requests"] = [
             {"id": id, "stage": event.stage, "value": event.data["value"]}
             for id, event in history.requests.items()
+            if id not in answered
         ]
         report["due"] = history.due and timestamp(history.due)
     return report | {"notes": history.notes, "usage": asdict(history.usage), "cost": history.cost}
 
 
-def details(journal: Journal) -> dict[str, Any]:
+def details(journal: Journal, answers: Iterable[Event]) -> dict[str, Any]:
     first, last = journal.events[0], journal.events[-1]
-    return outcome(journal) | {
+    return outcome(journal, answers) | {
         "started": timestamp(first.time),
         "updated": timestamp(last.time),
         "session_id": first.data["session_id"],

@@ -16,6 +16,7 @@ from tramai.flow.schedule.history import History, request_id
 from tramai.flow.schedule.routing import Record, sends_of, unrecorded
 from tramai.flow.stores.base import OpenRun
 from tramai.flow.values import Codec, Json, restored
+from tramai.flow.values.marks import as_set
 
 Verdict = Literal["same", "migrates", "stuck"]
 
@@ -96,6 +97,18 @@ def check_could_go_on(graph: Graph, run_id: str, history: History, answers: Iter
     return found
 
 
+def check_answers_fit(graph: Graph, run_id: str, answers: Iterable[Event]) -> None:
+    """In a rolling deploy, new code may store an answer that old code comes to take up."""
+    for answer in answers:
+        if "by_changed_flow" in answer.data:
+            value = as_set(restored(answer.data, "output"))
+            if misfit := _misfit(answer_codec(graph, answer), value, is_whole=True):
+                raise RunError(
+                    f"The answer to {request_id(answer)!r} of the run {run_id!r} was stored with a changed "
+                    f"flow, and does not fit this one: {misfit}. Go on with that flow and migrate=True."
+                )
+
+
 def has_left(graph: Graph, history: History) -> bool:
     """Whether the run has migrated from this very flow, and not back to it."""
 
@@ -145,13 +158,16 @@ def _obstacles(graph: Graph, history: History, answers: Iterable[Event]) -> Iter
 
 def _invalid_values(graph: Graph, history: History, answers: Iterable[Event]) -> Iterator[str]:
     for what, codec, value, is_whole in _values(graph, history, answers):
-        try:
-            loaded = codec.load(value)
-            change = _change(value, codec.dump(loaded), "") if is_whole else None
-        except Exception as error:  # a validator may raise anything
-            change = str(error)
-        if change:
-            yield f"{what} does not fit its new type: {change}."
+        if misfit := _misfit(codec, value, is_whole=is_whole):
+            yield f"{what} does not fit its new type: {misfit}."
+
+
+def _misfit(codec: Codec, value: Json, *, is_whole: bool) -> str | None:
+    try:
+        loaded = codec.load(value)
+        return _change(value, codec.dump(loaded), "") if is_whole else None
+    except Exception as error:  # a validator may raise anything
+        return str(error)
 
 
 def _values(
@@ -175,7 +191,7 @@ def _values(
                 restored(answer.data, "output"),
                 True,
             )
-    for id, value in _sent(history):
+    for id, value, was_sent in _inputs(history):
         vertex, result = (
             graph.locate(history.stages[id])[1],
             history.results.get(id) or history.failed.get(id),
@@ -183,19 +199,29 @@ def _values(
         was_refused = result is not None and result.data.get("failure", {}).get("code") == "invalid_input"
         if not was_refused and vertex.kind in ("stage", "flow"):
             # A step that is over has used what it needed of its input.
-            yield f"The value sent to {id!r}", vertex.input, value, id not in history.results
+            if was_sent:
+                yield f"The value sent to {id!r}", vertex.input, value, id not in history.results
+            elif id not in history.results:  # it may always have taken only a part of that output
+                yield f"The value passed on to {id!r}", vertex.input, value, False
 
 
-def _sent(history: History) -> Iterator[tuple[str, Json]]:
-    """What `send` and `each` gave, by the step that got it: the next one on its branch."""
-    on_the_way: dict[str, Json] = {}
-    for id in history.stages:
+def _inputs(history: History) -> Iterator[tuple[str, Json, bool]]:
+    """What routes gave to the next step on each branch, and whether `send` or `each` made it."""
+    outline, on_the_way = Outline(history.opening.data["graph"]), dict[str, tuple[Json, bool]]()
+    for id, path in history.stages.items():
         if (branch := id.rpartition("/")[0]) in on_the_way:
-            yield id, on_the_way.pop(branch)
+            yield id, *on_the_way.pop(branch)
         record: Record = history.routes.get((id, False)) or history.routes.get((id, True)) or {}
-        for index, (name, value) in enumerate(sends_of(record, None) if "sent" in record else ()):
+        was_sent, output = "sent" in record, None
+        if not was_sent:
+            if (id, False) not in history.routes or id not in history.results:
+                continue
+            if {"send", "each"} & {*record.get("uses", outline.routes[path][record["route"]]["uses"])}:
+                continue  # the first release did not record what they gave
+            output = restored(history.results[id].data, "output")
+        for index, (name, value) in enumerate(sends_of(record, output)):
             if name != "END":
-                on_the_way[f"{id}/{index}" if record["join"] else branch] = value
+                on_the_way[f"{id}/{index}" if record["join"] else branch] = value, was_sent
 
 
 def _change(old: Json, new: Json, place: str) -> str | None:

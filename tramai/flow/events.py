@@ -17,7 +17,7 @@ step.checkpoint version, and a change to the stage's recorded calls: see `execut
 step.waiting    requests (approvals, each with id, value and round), usage, cost
 step.paused     value; perhaps due. For an approval, request (its id)
 step.sleeping   value, due
-step.answered   output; for an approval, request
+step.answered   output; for an approval, request; by_changed_flow, if that flow validated it and not the run's
 route.taken     route (its position among its source's), to, join, sent (a list if each), notes, handles (a
                 failure's code), failure (of the step's other routes)
 child.started   run_id, namespace: a run that the step started

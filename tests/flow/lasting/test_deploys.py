@@ -5,7 +5,7 @@ import dataclasses
 from typing import Literal
 
 import pytest
-from pydantic import Field, create_model
+from pydantic import BaseModel, Field, create_model
 from pydantic.json_schema import GenerateJsonSchema
 
 from tests.support.flows import same
@@ -245,3 +245,48 @@ async def test_a_stored_answer_must_fit_the_new_flow():
     with pytest.raises(RunError, match=r"stored answer to 'ask#1' .* would be changed"):
         await runner.resume(asking(int), "r", migrate=True)
     assert (await runner.resume(asking(str | None), "r", migrate=True)).output == "5"
+
+
+class Verdict(BaseModel):
+    ok: bool
+
+
+class LimitedVerdict(Verdict):
+    up_to: int | None = None
+
+
+@pytest.mark.parametrize("answer", [LimitedVerdict(ok=True), LimitedVerdict(ok=True, up_to=50)])
+async def test_an_old_worker_takes_a_new_flows_answer_only_if_it_loses_nothing_of_it(answer):
+    old, new = Flow("pay"), Flow("pay")
+    for flow, kind in ((old, Verdict), (new, LimitedVerdict)):
+        flow.route(START, to=flow.pause("ask", output=kind))
+    (runner := FlowRunner()).register(old)
+    await runner.run(old, 1, run_id="r")
+    await runner.answer(new, "r", "ask#1", answer)
+    assert len(await runner.recover()) == (answer.up_to is None)
+    if answer.up_to is not None:
+        with pytest.raises(RunError, match=r"up_to would be dropped.*migrate=True"):
+            await runner.resume(old, "r")
+        runner.register(new)
+        assert [each.output for each in await runner.recover(migrate=True)] == [answer.model_dump()]
+
+
+async def test_a_run_is_stuck_if_an_open_step_no_longer_takes_the_output_that_it_was_given():
+    async def load(_):
+        return {"ok": True, "note": "unused"}
+
+    async def old(verdict: Verdict):
+        raise ValueError
+
+    async def wider(verdict: LimitedVerdict): ...
+
+    async def stricter(verdict: list[int]): ...
+
+    flows = [Flow("pay") for _ in range(3)]
+    for flow, function in zip(flows, (old, wider, stricter), strict=True):
+        flow.route(START, to=flow.stage(load))
+        flow.route("load", to=flow.stage(function, name="pay"))
+    await (runner := FlowRunner()).run(flows[0], 1)
+    found = [run for flow in flows for run in await runner.compatibility(flow)]
+    assert [run.verdict for run in found] == ["same", "migrates", "stuck"]
+    assert "passed on to 'pay#1'" in found[2].reason

@@ -117,6 +117,8 @@ class Execution:
             if event.kind == "step.answered" and request_id(event) in asked.answers:
                 raise RunError(f"The request {request_id(event)!r} was answered already.")
         is_late = history.is_past_deadline(now)
+        if not migration and not is_late and not history.is_over:
+            deploys.check_answers_fit(graph, run_id, arrived)
         events = lifecycle.resumption(graph, history, asked, now, has_news=bool(arrived) or is_late)
         if events and is_late:
             return [Event("run.cancelled", now, data={"reason": "deadline"})]

@@ -27,7 +27,10 @@ async def answer(
 
     def accept(records: Records) -> Event:
         graph, history = _opened(catalog, flow, records)
-        return lifecycle.answered(graph, history, id, value, time.time())
+        event = lifecycle.answered(graph, history, id, value, time.time())
+        if not deploys.is_same_flow(graph, history):
+            event.data["by_changed_flow"] = True
+        return event
 
     await runs._answer(key, id, accept)
 
