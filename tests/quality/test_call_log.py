@@ -150,6 +150,12 @@ def test_arguments_are_for_the_log_alone_and_never_a_private_one(log, path):
     assert "ann@example.org" not in str(spy.mock_calls)
 
 
+async def test_a_value_is_kept_as_it_was_returned(log):
+    data = {"total": "1.50", "due": "2024-01-31", "kind": "work", "note": 'Größe "1"', "lines": []}
+    (await desk_on(FakeProvider([data]), observers=[log]).extract("x")).value.note = "Changed."
+    assert log.calls()[0].value == data
+
+
 def test_half_a_character_and_circular_metadata_lose_no_call(log):
     circle = {}
     circle["self"] = circle

@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 from pydantic import BaseModel, RootModel
-from pydantic_core import to_jsonable_python
+from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
 
 from tramai.core.messages import Attachment
 
@@ -57,25 +57,30 @@ def as_json(value: Any) -> Any:
     """Data that `json.dumps` takes."""
     if value is None or type(value) in (str, int, bool):
         return value
-    return _serialized(plain(value))
+    return to_jsonable_python(
+        plain(value),
+        by_alias=False,
+        round_trip=True,
+        bytes_mode="base64",
+        inf_nan_mode="strings",
+        fallback=repr,
+    )
 
 
-def answer_as_json(value: Any) -> Any:
-    """Like `as_json`, but several times faster for a model, as an answer has no attachment to look for."""
-    is_quick = isinstance(value, BaseModel) and not _has_iterable(type(value))
-    return _serialized(value) if is_quick else as_json(value)
+def encoded_answer(value: Any) -> bytes:
+    """JSON. A model's is several times faster than `as_json`, as an answer has no attachment to look for."""
+    if type(value) is str or (isinstance(value, BaseModel) and not _has_iterable(type(value))):
+        try:
+            return to_json(value, by_alias=False, round_trip=True, inf_nan_mode="strings", fallback=repr)
+        except PydanticSerializationError:  # half of a Unicode character, or bytes that are no text
+            pass
+    return json.dumps(as_json(value)).encode()
 
 
 @lru_cache(256)
 def _has_iterable(model: type[BaseModel]) -> bool:
     """An `Iterable` field can be read only once, and pydantic would read it to write it."""
     return "'type': 'generator'" in repr(model.__pydantic_core_schema__)
-
-
-def _serialized(value: Any) -> Any:
-    return to_jsonable_python(
-        value, by_alias=False, round_trip=True, bytes_mode="base64", inf_nan_mode="strings", fallback=repr
-    )
 
 
 def canonical(value: Any) -> str:

@@ -92,7 +92,7 @@ def written(call: CallObservation) -> Entry:
             messages.append(_reply(call.reply))
     elif not report.attempts:  # the answer was learned, or came from the cache or a checkpoint
         messages += [_message(each) for each in report.messages[-1:] if each.role == "assistant"]
-    details = {
+    details: dict[str, Any] = {
         "messages": messages,
         "attempts": list(call.attempts.values()),
         "usage": {  # written out, which takes a fraction of the time that a dataclass does
@@ -113,12 +113,15 @@ def written(call: CallObservation) -> Entry:
             "request_id": report.request_id,
             "model": report.model,
         },
-        **call.values,
     }
+    if call.arguments is not None:
+        details["arguments"] = call.arguments
     try:
         encoded = to_json(details, fallback=repr, inf_nan_mode="strings")
     except PydanticSerializationError:  # half of a Unicode character
         encoded = json.dumps(details, default=asdict).encode()
+    if call.value is not None:
+        encoded = b'%b,"value":%b}' % (encoded[:-1], call.value)
     return Entry(
         context.call_id,
         call.time,

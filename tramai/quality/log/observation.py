@@ -9,23 +9,24 @@ from tramai.core.messages import Message, ModelRequest, ModelResponse
 from tramai.core.plugins import CallContext
 from tramai.core.results import CallReport
 from tramai.engine.hooks.insiders import Insider
-from tramai.quality.cases.data import answer_as_json, as_json
+from tramai.quality.cases.data import as_json, encoded_answer
 from tramai.service.inputs.roles import Roles
 
 
 class CallObservation(Insider):
     report: CallReport
+    messages: Sequence[Message] = ()
+    reply: ModelResponse | None = None  # to `messages`
+    # These two are copied at once, since the caller may change its objects before they are written.
+    arguments: dict[str, Any] | None = None
+    value: bytes | None = None  # JSON
 
     def __init__(
         self, context: CallContext, keeps_arguments: bool, ended: Callable[["CallObservation"], None]
     ) -> None:
         self.context, self.time = context, time.time()
         self._keeps_arguments, self._ended = keeps_arguments, ended
-        self.messages: Sequence[Message] = ()
-        self.reply: ModelResponse | None = None  # to `messages`
         self.attempts: dict[int, dict[str, Any]] = {}  # by number, as they can overlap
-        # Copied at once, since the caller may change its objects before they are written.
-        self.values: dict[str, Any] = {}
 
     def on_opened(self, messages: Sequence[Message]) -> None:
         self.messages = tuple(messages)
@@ -38,11 +39,11 @@ class CallObservation(Insider):
             if name not in arguments:  # a resumed call may lack them
                 return
             kept[name] = as_json(arguments[name])
-        self.values["arguments"] = kept
+        self.arguments = kept
 
     def on_value(self, value: Any) -> None:
         if self._keeps_arguments:
-            self.values["value"] = answer_as_json(value)
+            self.value = encoded_answer(value)
 
     def on_engine_event(self, name: str, attributes: Mapping[str, Any]) -> None:
         if name == "tramai.route.selected":
@@ -74,8 +75,8 @@ class CallObservation(Insider):
 
     def on_call_completed(self, report: CallReport) -> None:
         self.report = report
-        if report.error is None and "value" not in self.values:  # it has paused, so it is no case
-            self.values.clear()
+        if report.error is None and self.value is None:  # it has paused, so it is no case
+            self.arguments = None
         self._ended(self)
 
     def _end_attempt(self, number: int, error: str | None) -> None:
