@@ -103,6 +103,7 @@ def test_log_lists_shows_labels_and_totals(tramai):
     assert [(each["method"], each["calls"]) for each in tramai("log --spend method")[1]] == [
         ("Desk.classify", 2)
     ]
+    assert len(tramai("log --spend 'method, namespace'")[1]) == 2
 
 
 async def test_the_logs_page_can_be_searched_on_a_phone(tramai, tmp_path):

@@ -26,7 +26,8 @@ def log(arguments: Namespace, stack: ExitStack) -> tuple[Exit, str]:
     if arguments.spend is not None:
         if arguments.call_id or arguments.of or arguments.failed or arguments.html:
             raise ConfigurationError("--spend takes only --namespace and --since.")
-        return Exit.COMPLETED, as_text(calls.spend(arguments.spend.split(","), namespace, since))
+        keys = [each.strip() for each in arguments.spend.split(",")]
+        return Exit.COMPLETED, as_text(calls.spend(keys, namespace, since))
     if arguments.call_id is None:
         failed = arguments.failed or None
         found = calls.calls(arguments.of, namespace, since=since, failed=failed, limit=arguments.limit)
