@@ -217,3 +217,8 @@ def test_a_path_may_start_in_the_home_folder(tmp_path, monkeypatch):
     assert Evaluation.load("~/base.json").score == Evaluation.load(tmp_path / "base.json").score
     with pytest.raises(ConfigurationError, match="path must be a str or a Path, not list"):
         load_cases([])
+
+
+def test_a_summary_is_safe_to_print():
+    result = evaluate(desk_on(FakeProvider(['"loan"'])).classify, [Case({"text": "é\x9b\ud800"}, "card")])
+    assert r"é\u009b\ud800" in str(result)

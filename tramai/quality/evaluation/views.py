@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +15,8 @@ from tramai.quality.evaluation.measurement import Measurement
 from tramai.quality.evaluation.outcomes import Scored
 
 _MOST_CONFUSIONS, _CASES_IN_TEXT, _CASES_IN_PAGE, _LONGEST_LABEL = 12, 5, 500, 60
+# Controls, line breaks and halves of characters that `json` leaves as they are.
+_UNSAFE = re.compile(r"[\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
 def summary(measured: Measurement) -> str:
@@ -63,7 +66,7 @@ def listed(rows: Sequence[Scored], most: int) -> str:
 
 def _short(data: Any, length: int = 80) -> str:
     """As JSON, so that a case's text cannot break lines or steer a terminal."""
-    text = json.dumps(data, ensure_ascii=False)
+    text = _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps(data, ensure_ascii=False))
     return text if len(text) <= length else f"{text[:length]}..."
 
 
