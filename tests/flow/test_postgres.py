@@ -116,30 +116,40 @@ async def outputs_of(runner, run_id):
 
 
 async def test_a_step_is_committed_by_one_statement_and_no_transaction_around_it(open_runner, monkeypatch):
-    from psycopg import Connection
+    from psycopg import Cursor
 
-    sent, execute = [], Connection.execute
-    monkeypatch.setattr(Connection, "execute", lambda *a, **k: sent.append(a[1]) or execute(*a, **k))
+    sent, execute = [], Cursor.execute
+    monkeypatch.setattr(Cursor, "execute", lambda *a, **k: sent.append(a[1]) or execute(*a, **k))
     await open_runner().run(counting_to(30, sent.append), 0)
     between_steps = [sent.index(n + 1) - sent.index(n) - 1 for n in range(29)]
     assert statistics.median(between_steps) == 1  # now and then it also looks for news
 
 
+async def test_steps_are_stored_once_where_the_servers_default_is_serializable(postgres_url):
+    url = f"{postgres_url}%20-cdefault_transaction_isolation%3Dserializable"
+    flow = counting_to(40)
+    with PostgresRunStore(url) as one, PostgresRunStore(url) as other:
+        runners = FlowRunner(runs=one), FlowRunner(runs=other)
+        results = await asyncio.gather(*(each.run(flow, 0) for each in runners))
+        for result in results:
+            assert await outputs_of(runners[0], result.run_id) == list(range(1, 41))
+
+
 @pytest.mark.parametrize("is_stored", [True, False])
 async def test_a_step_is_stored_once_when_its_connection_breaks(open_runner, monkeypatch, is_stored):
-    from psycopg import Connection, OperationalError
+    from psycopg import Cursor, OperationalError
 
-    execute = Connection.execute
+    execute = Cursor.execute
 
-    def breaking(connection, sql, *args, **options):
+    def breaking(cursor, sql, *args, **options):
         if "tramai_extend(%s" not in sql:
-            return execute(connection, sql, *args, **options)
+            return execute(cursor, sql, *args, **options)
         if is_stored:
-            execute(connection, sql, *args, **options)
-        connection.close()
+            execute(cursor, sql, *args, **options)
+        cursor.connection.close()
         raise OperationalError("the connection is lost")
 
-    monkeypatch.setattr(Connection, "execute", breaking)
+    monkeypatch.setattr(Cursor, "execute", breaking)
     assert (await (runner := open_runner()).run(counting_to(3), 0, run_id="r")).output == 3
     assert await outputs_of(runner, "r") == [1, 2, 3]
 

@@ -54,7 +54,7 @@ class Transaction:
         self._connection, self._clock_offset = connection, server_time - time.monotonic()
 
     def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> "Cursor[Any]":
-        return _execute(self._connection, sql, parameters)
+        return self._connection.execute(sql.replace("?", "%s"), parameters, binary=True)
 
     def executemany(self, sql: str, rows: Sequence[Sequence[Any]], /) -> None:
         self._connection.cursor().executemany(sql.replace("?", "%s"), rows)
@@ -85,6 +85,7 @@ class Database:
         )
         self._pools: PerProcess[list[ConnectionPool]] = PerProcess(list)  # at most one
         self._is_set_up = self._closed = False
+        self._last_cursor: Cursor[Any] | None = None  # only whoever holds its connection uses it
 
     def read(self) -> AbstractContextManager[Transaction]:
         """A snapshot, which no writer holds up."""
@@ -97,9 +98,9 @@ class Database:
     def call(self, sql: str, parameters: Sequence[Any]) -> Any:
         """The value of a SELECT of one function, which runs and commits in a single round trip.
 
-        Nothing precedes it, so the function must check the version and set `LOCK_TIMEOUT` itself.
-        After any error but that timeout this gives None, and the function may or may not have committed.
-        Find out in `write`, which replaces a broken connection, and raises if the error lasts.
+        `sql` has `%s` for a parameter. Nothing precedes it, so the function must check the version and set
+        `LOCK_TIMEOUT` itself. After any error but that timeout this gives None, and the function may or may
+        not have committed. Find out in `write`, which replaces a broken connection, or raises.
         """
         import psycopg
 
@@ -107,7 +108,10 @@ class Database:
             pool = self._pool()
             connection = pool.getconn()
             try:
-                [(value,)] = _execute(connection, sql, parameters).fetchall()
+                cursor = self._last_cursor  # a new one would look its adapters up and parse `sql` again
+                if cursor is None or cursor.connection is not connection:
+                    cursor = self._last_cursor = connection.cursor(binary=True)
+                [(value,)] = cursor.execute(sql, parameters).fetchall()
                 return value
             except psycopg.errors.LockNotAvailable:
                 raise
@@ -163,14 +167,16 @@ class Database:
                     raise
 
     def _pool(self) -> "ConnectionPool":
-        from psycopg_pool import ConnectionPool
-
         if self._closed:
             raise self._error("it was closed", "Open it again, or close it later.")
+        if (pools := self._pools.get()) and not pools[0].closed:
+            return pools[0]
+        from psycopg_pool import ConnectionPool
+
         if not self._is_set_up:
             self._set_up()
         with STATE_LOCK:
-            if not (pools := self._pools.get()):
+            if not pools:
                 pools.append(
                     ConnectionPool(
                         kwargs=self._connection_options(),
@@ -239,10 +245,6 @@ class Database:
 
     def _error(self, cause: object, fix: str) -> StoreError:
         return StoreError(f"Cannot use the {self._format} in {self.place}: {cause}. {fix}")
-
-
-def _execute(connection: "Connection[Any]", sql: str, parameters: Sequence[Any]) -> "Cursor[Any]":
-    return connection.execute(sql.replace("?", "%s"), parameters, binary=True)
 
 
 def _settings(url: object) -> dict[str, Any]:

@@ -84,7 +84,7 @@ class Server:
             yield _Transaction(transaction, lock=" FOR UPDATE")
 
     def extend(self, extension: Extension) -> int | None:
-        answers: int | None = self.database.call("SELECT tramai_extend(?, ?, ?, ?, ?, ?)", extension)
+        answers: int | None = self.database.call("SELECT tramai_extend(%s, %s, %s, %s, %s, %s)", extension)
         if answers is not None:
             return answers
         with self.write() as db:  # which finds out why, and whether only the reply was lost
