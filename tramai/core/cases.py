@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tramai.core.checks import a_type
 from tramai.core.errors import ConfigurationError
 
 
@@ -30,5 +31,5 @@ class Case:
         if not isinstance(self.arguments, Mapping) or not all(isinstance(k, str) for k in self.arguments):
             raise ConfigurationError(
                 'A Case takes a dictionary of arguments by name first, as in Case({"text": "..."}, answer), '
-                f"not a {type(self.arguments).__name__}."
+                f"not {a_type(type(self.arguments))}."
             )

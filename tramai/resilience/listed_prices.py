@@ -22,9 +22,12 @@ def listed_price(vendor: str, model: str, **counts: int) -> float | None:
     tokens = counts.get("input_tokens", 0)
     if tuple(counts) != _COUNTS or tokens in steps:
         return float(_calculated(vendor, model, counts).total_price)
-    floor = max((step + 1 for step in steps if step < tokens), default=0)
-    fixed, rates = _rates(vendor, model, minute, floor)
-    return float(sum((rate * count for rate, count in zip(rates, counts.values(), strict=True)), fixed))
+    floor = max((step + 1 for step in steps if step < tokens), default=0) if steps else 0
+    total, rates = _rates(vendor, model, minute, floor)
+    for place, count in enumerate(counts.values()):
+        if count:
+            total += rates[place] * count
+    return float(total)
 
 
 @lru_cache(256)

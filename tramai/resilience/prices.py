@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 
 from tramai.core.checks import check_number
-from tramai.core.usage import NO_USAGE, Bill, Usage, bill_of
+from tramai.core.usage import NO_BILL, NO_USAGE, Bill, Usage, bill_of
 from tramai.resilience.listed_prices import listed_price
 
 # tramai's vendor names, and genai-prices' names for them.
@@ -76,7 +76,9 @@ class Tariff:
         return self._cost(usage)[0]
 
     def _cost(self, usage: Usage) -> tuple[float, bool]:
-        bill = bill_of(usage)
+        if (bill := bill_of(usage)) is NO_BILL:  # as for most replies
+            tokens = self._tokens(usage, bill)
+            return tokens or 0.0, tokens is not None
         is_billed = bill.total_is_openrouters or self._vendor == "openrouter"
         if self._price is None and bill.total is not None and is_billed:
             return bill.total, bill.total_is_whole

@@ -23,21 +23,16 @@ _STARTED = "on_call_started"
 class _Lane:
     """One observation's hooks, one at a time and in order, so a slow observer delays only itself."""
 
-    __slots__ = ("_background", "_is_cancelled", "_observation", "_waiting", "is_insider", "running")
+    __slots__ = ("_background", "_is_cancelled", "_observation", "_waiting", "running")
+    insider = None
 
     def __init__(self, observation: object, background: BackgroundTasks) -> None:
         self._observation, self._background = observation, background
         self._waiting: deque[tuple[str, tuple[Any, ...]]] = deque()
-        self._is_cancelled, self.is_insider = False, isinstance(observation, Insider)
+        self._is_cancelled = False
         self.running: asyncio.Future[Any] | None = None
 
     def add(self, hook: str, arguments: tuple[Any, ...]) -> None:
-        if self.is_insider:  # its hooks are plain, so none has to wait
-            try:
-                getattr(self._observation, hook, _ignore)(*arguments)
-            except Exception as error:
-                log_failed_hook(hook, error)
-            return
         self._waiting.append((hook, arguments))
         self._advance()
 
@@ -78,12 +73,22 @@ class _Lane:
         self._advance()
 
 
+class _InsiderLane:
+    """An `Insider`'s hooks are plain, so none has to wait, and `Observers` calls them itself."""
+
+    __slots__ = ("insider",)
+    running = None
+
+    def __init__(self, insider: Insider) -> None:
+        self.insider = insider
+
+
 class Observers:
     """Those of one call. `lanes` is empty if nobody listens, so that costly arguments can be spared."""
 
     __slots__ = ("_patience", "lanes")
 
-    def __init__(self, lanes: Sequence[_Lane] = ()) -> None:
+    def __init__(self, lanes: Sequence[_Lane | _InsiderLane] = ()) -> None:
         self.lanes = lanes
         self._patience = PATIENCE
 
@@ -96,7 +101,7 @@ class Observers:
     ) -> None:
         """A slow start goes on in `background`, and leaves the call half of its `time_left` at least."""
         seconds = min(self._patience, time_left / 2)
-        lanes: list[_Lane] = []
+        lanes: list[_Lane | _InsiderLane] = []
         self.lanes = lanes
         for observer in observers:
             try:
@@ -104,7 +109,9 @@ class Observers:
             except Exception as error:
                 log_failed_hook(_STARTED, error)
                 continue
-            if not isinstance(observation, Observation) and inspect.isawaitable(observation):
+            if isinstance(observation, Insider):
+                lanes.append(_InsiderLane(observation))
+            elif not isinstance(observation, Observation) and inspect.isawaitable(observation):
                 lanes.append(lane := _Lane(None, background))
                 waited = await _start_slowly(lane, observation, seconds)
                 seconds, self._patience = seconds - waited, self._patience - waited
@@ -113,18 +120,27 @@ class Observers:
 
     def tell(self, hook: str, *arguments: Any) -> None:
         for lane in self.lanes:
-            lane.add(hook, arguments)
+            if lane.insider is None:
+                lane.add(hook, arguments)
+                continue
+            try:
+                getattr(lane.insider, hook, _ignore)(*arguments)
+            except Exception as error:
+                log_failed_hook(hook, error)
 
     def confide(self, hook: str, *arguments: Any) -> None:
         """Tell only the `Insider`s."""
         for lane in self.lanes:
-            if lane.is_insider:
-                lane.add(hook, arguments)
+            if lane.insider is not None:
+                try:
+                    getattr(lane.insider, hook)(*arguments)
+                except Exception as error:
+                    log_failed_hook(hook, error)
 
     @property
     def has_outsiders(self) -> bool:
         """Whether a user's observer listens, for which copies must be made that hide a vendor's own data."""
-        return not all(lane.is_insider for lane in self.lanes)
+        return _Lane in map(type, self.lanes)
 
     def event(self, name: str, /, **attributes: Any) -> None:
         self.tell("on_engine_event", f"tramai.{name}", attributes)
@@ -133,7 +149,7 @@ class Observers:
         """Tell the report, and wait a little for async hooks. Slower ones go on in the background."""
         self.tell("on_call_completed", report)
         lanes, self.lanes = self.lanes, ()
-        if not any(lane.running for lane in lanes):
+        if _Lane not in map(type, lanes) or not any(lane.running for lane in lanes):
             return
         loop = asyncio.get_running_loop()
         until = loop.time() + min(self._patience, time_left + _PAST_DEADLINE)

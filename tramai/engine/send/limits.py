@@ -98,9 +98,10 @@ class Tally:
         self, call_id: str | Callable[[], str], duration: float, error: BaseException | None
     ) -> CallReport:
         has_more, cost_before = self.inner_charges or self.before, self.before[1] if self.before else 0.0
-        report = CallReport(
-            self.usage,
-            partial(_cost, self.charges),
+        report = object.__new__(CallReport)  # a frozen class's own __init__ takes several times as long
+        vars(report).update(
+            usage=self.usage,
+            cost=partial(_cost, self.charges),
             route=self.route,
             attempts=self.attempts,
             tool_calls=self.tool_calls,
