@@ -1,11 +1,13 @@
 """Making a tuning, and what it says of itself."""
 
+import json
 import random
 from collections.abc import Iterator
 from typing import Protocol
 
 import numpy as np
 import pytest
+from pydantic import BaseModel
 
 from tests.support.programs import ROOT, run_python
 from tests.support.tuning import Desk, Events, Team, World, cases, local_embedding_model
@@ -113,6 +115,26 @@ def test_the_trial_never_shows_a_case_its_own_answer_and_stops_once_it_is_clear(
     world = World(model)
     assert "with the 8 nearest cases" in str(world.tune(model_cases=300))
     assert len(world.model.requests) == 50
+
+
+def test_an_answer_of_nulls_does_not_win_the_trial():
+    class Slots(BaseModel):
+        name: str | None = None
+        city: str | None = None
+        state: str | None = None
+
+    @ai_service
+    class Finder(Protocol):
+        @operation("{{ text }}")
+        def find(self, text: str) -> Slots: ...
+
+    def model(request):
+        """With examples it finds the name and invents a city. Without, it fills in nothing."""
+        name = request.messages[-1].content
+        return json.dumps({"name": name, "city": "Oslo"} if len(request.messages) > 3 else {})
+
+    given = [Case({"text": f"bug {n}"}, Slots(name=f"bug {n}", city=None, state=None)) for n in range(30)]
+    assert "with the 8 nearest cases" in str(World(model).tune(given, Finder, "find", model_cases=25))
 
 
 def test_examples_that_do_not_help_are_not_sent():

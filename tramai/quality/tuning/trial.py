@@ -18,6 +18,7 @@ _FIRST_ROUND = 25  # cases; each later round doubles the total
 _CONCURRENCY = 32
 _CLEAR = 0.005  # a chance so small that further cases would only cost money
 _LIKELY = 0.1
+_EMPTY: tuple[object, ...] = (None, [])
 
 
 def run_trial(without: ServiceMethod, with_examples: ServiceMethod, cases: Sequence[CheckedCase]) -> Trial:
@@ -44,11 +45,14 @@ def _chance(wins: int, losses: int) -> float:
 
 
 def _score(call: Called, expected: Any, is_text: bool) -> float:
-    """With part marks, as they show a difference in fewer cases: right fields, or words in common."""
+    """With part marks, as they show a difference in fewer cases: F1 over filled fields, or over words."""
     if call.error is not None:
         return 0.0
     if is_text:
         given, wanted = (Counter(normal(each).split()) for each in (call.value, expected))
         return 2 * (given & wanted).total() / max(given.total() + wanted.total(), 1)
-    verdicts = [each.verdict == "right" for each in marks(plain(call.value), expected)]
-    return sum(verdicts) / len(verdicts)
+    # Fields that are rightly empty do not count, or a model that fills in nothing would score well.
+    found = marks(plain(call.value), expected)
+    count = Counter(each.verdict for each in found if each.verdict != "right" or each.expected not in _EMPTY)
+    filled = 2 * (count["right"] + count["wrong"]) + count["invented"] + count["missed"]
+    return 2 * count["right"] / filled if filled else 1.0
