@@ -60,6 +60,7 @@ def test_eval_exits_with_1_on_worse_and_on_nothing_else(tramai):
     codes = [tramai(f"{EVAL} --baseline base.json --model {m}")[0] for m in ("good", "bad", "down", "buggy")]
     assert codes == [0, 1, 7, 2]
     assert tramai(f"{EVAL} --baseline absent.json")[0] == 6
+    assert tramai(f"{EVAL} --baseline base.json --save ./base.json --model bad")[0] == 2
 
 
 def test_eval_compares_models(tramai):

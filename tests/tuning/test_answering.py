@@ -14,6 +14,7 @@ from tests.support.tuning import Desk, Events, Team, World, cases
 from tramai import (
     Case,
     ConfigurationError,
+    ContextWindowError,
     History,
     Message,
     Price,
@@ -177,6 +178,13 @@ def test_the_model_is_shown_the_nearest_cases_of_its_own_namespace_or_shared_one
     assert [len(examples_shown(own, namespace=each)) for each in ("acme", "other", None)] == [8, 0, 0]
 
 
+def test_a_call_that_is_too_long_with_examples_goes_without(with_examples):
+    world = World(lambda request: ContextWindowError("Too long.") if len(request.messages) > 3 else '"bug"')
+    with world.engine(with_examples) as engine:
+        result = engine.create(Desk).classify("weather bug")
+    assert (result.value, result.report.attempts) == ("bug", 2)
+
+
 def test_a_namespaces_own_tuning_comes_first_and_two_are_a_mistake(tuning):
     world = World()
     swapped = [Case(each.arguments, "sale" if each.expected == "bug" else "bug") for each in cases()]
@@ -271,6 +279,13 @@ def test_drift_is_told_once_until_it_recovers_and_skipped_calls_do_not_count(tun
     assert told == [0, 0, 1, 1, 2]
     assert caplog.text.count("tuning.drift") == 2
     assert log.named("tramai.tuning.drift")[0]["method"] == "Desk.classify"
+
+
+def test_an_evaluation_of_odd_cases_is_no_drift(tuning):
+    log = Events()
+    with World().engine(tuning, observers=[log]) as engine:
+        evaluate(engine.create(Desk).classify, [Case({"text": f"weather {n}"}, "bug") for n in range(260)])
+    assert not log.named("tramai.tuning.drift")
 
 
 def test_evaluation_leaves_out_the_cases_that_the_tuning_holds(tuning):

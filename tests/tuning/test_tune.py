@@ -253,12 +253,12 @@ def test_the_trial_does_not_queue_for_a_provider_until_its_deadline():
     assert (calls.started, calls.most) == (20, 2)
 
 
-def test_examples_that_do_not_fit_the_model_lose_the_trial():
+def test_examples_that_do_not_fit_the_model_do_not_win_the_trial():
     def reply(request):
         return ContextWindowError("Too long.", status=400) if len(request.messages) > 3 else '"bill"'
 
     summary = str(World(reply).tune(cases(30), model_cases=30))
-    assert "go to the model unchanged" in summary and "0.0% with examples and 33.3% without" in summary
+    assert "go to the model unchanged" in summary and "33.3% with examples and 33.3% without" in summary
 
 
 def test_a_faultless_classifier_is_not_said_to_be_wrong_too_often():

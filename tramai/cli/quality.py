@@ -61,6 +61,10 @@ def _check_writable(path: str | None, *, is_folder: bool = False) -> None:
         raise StoreError(f"Cannot write to {path}: {nearest} is no {kind} that you may write.")
 
 
+def _is_same_file(first: str, second: str) -> bool:
+    return given_path("path", first).resolve() == given_path("path", second).resolve()
+
+
 def write_page(path: str, page: str) -> None:
     target = given_path("path", path)
     try:
@@ -123,6 +127,11 @@ def run_evaluations(arguments: Namespace, stack: ExitStack) -> tuple[Exit, str]:
     _check_writable(arguments.save)
     _check_writable(arguments.html)
     baseline = None if arguments.baseline is None else Evaluation.load(arguments.baseline)
+    if baseline and arguments.save and _is_same_file(arguments.save, arguments.baseline):
+        raise ConfigurationError(
+            "--save would replace the baseline, even with a worse result. Save to another file, "
+            "and move that over the baseline when the command succeeds."
+        )
     method = _service_method(arguments, stack, models[0])
     cases = _given_cases(arguments, method)
     options: list[dict[str, Any]] = [{} if model is None else {"model": model} for model in models]

@@ -8,7 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from tramai.concurrency.timeouts import Timeout
 from tramai.core import logs
-from tramai.core.errors import ApprovalRequired, ConfigurationError, DeadlineExceededError, TramaiError
+from tramai.core.errors import (
+    ApprovalRequired,
+    ConfigurationError,
+    DeadlineExceededError,
+    ProviderError,
+    TramaiError,
+)
 from tramai.core.results import Result
 from tramai.engine.call import Call
 from tramai.engine.hooks.log_lines import log_call
@@ -19,6 +25,7 @@ from tramai.engine.turn.loop import advance
 from tramai.engine.turn.opening import open_turn
 from tramai.engine.turn.saving.continuing import back_to_last_tool, inherit_results, recorded_turn, take_up
 from tramai.engine.turn.saving.writing import checkpoint
+from tramai.engine.turn.trimming import is_too_long
 from tramai.engine.turn_state import Turn
 
 if TYPE_CHECKING:
@@ -55,8 +62,10 @@ async def run(call: Call) -> Any:
                 value = await embeddings(call)
             elif call.record is not None:
                 value = await _with_checkpoints(asked, call.record)
+            elif asked is not call:
+                value = await _with_examples_that_fit(asked, call)
             else:
-                value = await _finish(asked, await begin(asked))
+                value = await _finish(call, await begin(call))
     except BaseException as error:
         if timeout.expired and isinstance(error, TimeoutError):
             raise await _fail(call, started, _too_late(call, seconds)) from None
@@ -105,6 +114,17 @@ async def _finish(call: Call, turn: Turn) -> Any:
         await checkpoint(call, turn)
     call.tally.messages = turn.kept
     return value
+
+
+async def _with_examples_that_fit(with_examples: Call, plain: Call) -> Any:
+    """A tuning's examples must not fail a call that fits the model without them."""
+    turn = await begin(with_examples)
+    try:
+        return await _finish(with_examples, turn)
+    except ProviderError as error:
+        if turn.rounds or not is_too_long(error):
+            raise
+    return await _finish(plain, await begin(plain))
 
 
 async def _with_checkpoints(call: Call, record: CallRecord) -> Any:

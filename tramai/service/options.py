@@ -14,6 +14,9 @@ from tramai.core.variables import Assigned
 from tramai.service.api_keys import ApiKeys, api_keys_problem
 from tramai.service.settings import SETTING_CHECKS, SettingKeywords, optional_text, overlaid
 
+# A key of `metadata` that marks the calls of an evaluation or a tuning, which are not real traffic.
+TRIAL = "tramai.trial"
+
 
 class OptionKeywords(SettingKeywords, total=False):
     namespace: str | None

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tramai.concurrency.bounded_threads import in_bounded_thread
-from tramai.core.errors import ConfigurationError, ContextWindowError, ProviderError
+from tramai.core.errors import ConfigurationError, ProviderError
 from tramai.engine.call import Call
 from tramai.engine.embedding.answer import intercepted
 from tramai.engine.embedding.work import embed
@@ -13,6 +13,7 @@ from tramai.engine.hooks.observers import Observers
 from tramai.engine.routes.route import Route
 from tramai.engine.send.limits import Limits, Tally, Wait
 from tramai.engine.tunings import BoundTuning, embedding_routes
+from tramai.engine.turn.trimming import is_too_long
 from tramai.providers.local.embedder import encoder
 from tramai.service.arguments import as_text
 
@@ -79,7 +80,3 @@ async def embed_aside(
 def is_embeddable(text: str) -> bool:
     """Not if it is blank, or has a lone surrogate."""
     return bool(text.strip()) and text.encode(errors="replace").decode() == text
-
-
-def is_too_long(error: ProviderError) -> bool:
-    return any(isinstance(each, ContextWindowError) for each in getattr(error, "errors", [error]))

@@ -15,6 +15,7 @@ from tramai.engine.tunings import BoundTuning
 from tramai.engine.turn.answer import run_reader, run_validators
 from tramai.learned.tuned import ROUTE, digest, identity, input_text
 from tramai.service.arguments import attachments_in
+from tramai.service.options import TRIAL
 
 if TYPE_CHECKING:
     from tramai.learned.index import Judgement
@@ -112,7 +113,7 @@ def _unanswered(call: Call, tuning: BoundTuning, why: str | None) -> Call:
 
 
 def _watch(call: Call, tuning: BoundTuning, judgement: "Judgement | None") -> None:
-    if tuning.monitor is None:
+    if tuning.monitor is None or TRIAL in call.options.metadata:
         return
     drift = tuning.monitor.add(
         is_unlike=judgement is None or not judgement.is_familiar,

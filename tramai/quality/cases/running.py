@@ -17,15 +17,14 @@ from tramai.core.errors import (
 from tramai.core.results import CallReport
 from tramai.engine import steps
 from tramai.engine.call import Call
-from tramai.engine.embedding.judging import is_too_long
 from tramai.engine.service_method import ServiceMethod
+from tramai.engine.turn.trimming import is_too_long
 from tramai.quality.cases.checking import CheckedCase
+from tramai.service.options import TRIAL
 from tramai.tools.definition import SideEffect
 
 Purpose = Literal["evaluate", "tune"]
 
-# A key of `metadata`, by which the call log tells a trial's calls from real ones.
-TRIAL = "tramai.trial"
 # The model's own failures, which score 0. Any other error says nothing about the method, and is raised.
 _BAD_REPLIES = (StructuredOutputError, TruncatedOutputError, RefusalError, ToolLoopError, UnsureError)
 
@@ -106,7 +105,7 @@ async def _call(method: ServiceMethod, arguments: Mapping[str, Any], purpose: Pu
     except ProviderError as failure:
         if purpose != "tune" or not is_too_long(failure):
             raise
-        error = failure.with_traceback(None)  # examples that do not fit the model do not help it
+        error = failure.with_traceback(None)  # one long case must not end the tuning
     assert call.tally.report is not None
     with_report = error is None and method.operation.returns.with_report
     return Called(getattr(value, "value", None) if with_report else value, error, call.tally.report)

@@ -11,8 +11,8 @@ from tramai.core.messages import Attachment, Message, ModelResponse, ToolCall
 from tramai.core.results import CallReport
 from tramai.core.usage import Usage
 from tramai.quality.cases.data import as_json, described
-from tramai.quality.cases.running import TRIAL
 from tramai.quality.log.observation import CallObservation, error_text
+from tramai.service.options import TRIAL
 
 _USAGE = frozenset(each.name for each in fields(Usage))
 

@@ -12,9 +12,10 @@ from tramai.batches.progress import Progress, is_wanted
 from tramai.core.errors import ConfigurationError, ContextWindowError, ProviderError
 from tramai.engine.call import Call
 from tramai.engine.embedding.answer import intercepted
-from tramai.engine.embedding.judging import embed_aside, is_embeddable, is_too_long, sent_arguments
+from tramai.engine.embedding.judging import embed_aside, is_embeddable, sent_arguments
 from tramai.engine.routes.route import Route
 from tramai.engine.service_method import ServiceMethod
+from tramai.engine.turn.trimming import is_too_long
 from tramai.learned.tuned import HeldCase, identity, input_text
 from tramai.providers.local.embedder import encoder
 from tramai.quality.cases.checking import CheckedCase
