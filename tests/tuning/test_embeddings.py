@@ -162,6 +162,32 @@ async def test_the_cache_serves_equal_calls_of_one_namespace_with_lists_of_their
     assert list(map(texts, fake.requests)) == [["query: a"]] * 2
 
 
+@pytest.mark.parametrize("together", [False, True])
+async def test_a_call_is_not_served_vectors_older_than_its_own_ttl(together):
+    class Old:
+        async def get(self, key):
+            await asyncio.sleep(0)
+            return b'{"version":1,"vectors":[[0.5,0.5]],"route":"fake:m","stored_at":1000.0}'
+
+        async def put(self, key, value, ttl):
+            stored.append(json.loads(value))
+
+    stored = []
+    async with TramaiEngine(FakeProvider(lengths), cache=Old()) as engine:
+        calls = [with_options(engine.create(Search), cache_ttl=ttl).queries(["a"]) for ttl in (None, 60)]
+        results = await asyncio.gather(*calls) if together else [await each for each in calls]
+    assert [each.value for each in results] == [[[0.5, 0.5]], [[8, 1]]]
+    assert stored[0]["stored_at"] > 1000
+
+
+def test_vectors_that_are_refused_are_charged_their_estimate():
+    allowance = Allowance(tokens=150)
+    with Server([reply([[1.0], [2.0]], usage=None)] * 9) as server, engine_at(server.url) as engine:
+        with pytest.raises(AllowanceExceededError):
+            with_options(engine.create(Search), allowance=allowance).one("word " * 80)
+        assert len(server.requests) == 1
+
+
 def test_budgets_and_allowances_stop_a_request_before_it_is_sent():
     fake = FakeProvider(lengths)
     with TramaiEngine(fake, token_budget=TokenBudget(hard_per_operation=50)) as engine:

@@ -1,5 +1,6 @@
 """The steps of an embedding call: the interceptors, the cache, and the requests."""
 
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, partial
@@ -12,7 +13,7 @@ from tramai.core.messages import Message
 from tramai.engine.call import Call
 from tramai.engine.embedding.work import embed
 from tramai.engine.send.limits import INTERCEPTORS
-from tramai.engine.turn.caching import cache_key, fetch, keep, tell_of_hit
+from tramai.engine.turn.caching import cache_key, fetch, is_fresh, keep, tell_of_hit
 from tramai.engine.turn.single_flight import share
 
 
@@ -21,6 +22,7 @@ class _Entry:
     version: Literal[1]
     vectors: list[list[float]]
     route: str | None
+    stored_at: float | None = None
 
 
 @cache
@@ -35,8 +37,10 @@ async def embeddings(call: Call) -> Any:
     if not all(texts):
         raise ConfigurationError("An interceptor left nothing of a text, and so it has no embedding.")
     if call.binding.settings.cacheable and texts:
-        key = cache_key(call, messages)
+        key, began = cache_key(call, messages), time.time()
         entry, led = await share(call, (key, call.options.allowances), partial(_produce, key, texts))
+        if not led and not is_fresh(call, entry.stored_at, began):
+            entry = await _produce(key, texts, call)
         tell_of_hit(call, entry.route, shared=not led)
         vectors = [list(each) for each in entry.vectors]  # callers may change theirs
     else:
@@ -64,10 +68,10 @@ async def _produce(key: str, texts: list[str], call: Call) -> _Entry:
     if (stored := await fetch(call, key)) is not None:
         try:
             entry = _entries().validate_json(stored)
-            if len(entry.vectors) == len(texts):
+            if len(entry.vectors) == len(texts) and is_fresh(call, entry.stored_at, time.time()):
                 return entry
         except ValueError as error:
             call.observers.event("cache.failed", operation="read", error=type(error).__name__)
-    entry = _Entry(1, await _embed(call, texts), call.tally.route)
+    entry = _Entry(1, await _embed(call, texts), call.tally.route, time.time())
     await keep(call, key, _entries().dump_json(entry))
     return entry

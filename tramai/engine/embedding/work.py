@@ -102,11 +102,14 @@ class _Exchange:
         request = replace(self._request, attempt=attempt.id)
         attempt.observers.tell("on_provider_request", request)
         provider: Embedder = attempt.route.host.provider
+        reply = None
         try:
             reply = await provider._embed(request)
             self._usage = reply.usage
             self._check(reply.vectors)
         except ProviderError as error:
+            if reply is not None:  # the vendor bills vectors that we refuse
+                error._was_accepted = True
             attempt.fail(error)
             raise
         attempt.answered = True

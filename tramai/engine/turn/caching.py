@@ -36,10 +36,6 @@ class _Entry:
     stored_at: float | None = None  # the first release wrote no time
     citations: Sequence[Citation] = ()
 
-    def is_fresh(self, ttl: float | None, now: float) -> bool:
-        """The store's own expiry is that of the call that wrote the entry, which may be longer."""
-        return ttl is None or self.stored_at is None or now - self.stored_at <= ttl
-
 
 @cache
 def _entries() -> TypeAdapter[_Entry]:
@@ -51,7 +47,7 @@ async def cached_answer(call: Call, turn: Turn) -> Any:
     key = cache_key(call, messages)
     flight, began = (key, call.options.allowances, _judges(call)), time.time()
     (entry, value), led = await share(call, flight, partial(_produce, key, messages))
-    if not led and not entry.is_fresh(call.binding.settings.cache_ttl, began):
+    if not led and not is_fresh(call, entry.stored_at, began):
         entry, value = await _produce(key, messages, call)
     elif not led:
         try:
@@ -62,6 +58,12 @@ async def cached_answer(call: Call, turn: Turn) -> Any:
     turn.mode, call.tally.citations = entry.mode, list(entry.citations)
     turn.end(Message("assistant", entry.text), entry.text)
     return value
+
+
+def is_fresh(call: Call, stored_at: float | None, now: float) -> bool:
+    """The store's own expiry is that of the call that wrote the entry, which may be longer."""
+    ttl = call.binding.settings.cache_ttl
+    return ttl is None or stored_at is None or now - stored_at <= ttl
 
 
 def _judges(call: Call) -> object:
@@ -94,7 +96,7 @@ async def _produce(key: str, messages: list[Message], call: Call) -> tuple[_Entr
     if stored is not None:
         try:
             entry = _entries().validate_json(stored)
-            if entry.is_fresh(call.binding.settings.cache_ttl, time.time()):
+            if is_fresh(call, entry.stored_at, time.time()):
                 return entry, await _read(call, entry)
         except ValueError as error:
             call.observers.event("cache.failed", operation="read", error=type(error).__name__)
