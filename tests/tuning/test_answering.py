@@ -30,6 +30,7 @@ from tramai import (
     with_options,
 )
 from tramai.quality import evaluate, tune
+from tramai.testing import FakeProvider, delayed
 from tramai_memory import MessageWindowChatMemory
 
 
@@ -296,3 +297,17 @@ def test_evaluation_leaves_out_the_cases_that_the_tuning_holds(tuning):
             evaluate(tuned.create(Desk).classify, cases(9))
     assert (after.left_out, len(after.outcomes), len(before.outcomes)) == (10, 30, 40)
     assert after.compare(before).verdict == "better"
+
+
+@pytest.mark.parametrize("reply", [delayed(60, [[1.0]]), ProviderError("Busy.", status=429, retry_after=20)])
+async def test_a_slow_embedding_model_leaves_the_model_time_to_answer(tuning, reply):
+    @ai_service
+    class Desk(Protocol):
+        @operation("Which team? {{ text }}")
+        async def classify(self, text: str) -> Result[Team]: ...
+
+    world, log = World(), Events()
+    world.vectors = FakeProvider(lambda _: reply)
+    async with world.engine(tuning, observers=[log]) as engine:
+        assert (await with_options(engine.create(Desk), deadline=1).classify("bill 1")).value == "legal"
+    assert len(log.named("tramai.tuning.failed")) == 1

@@ -1,17 +1,19 @@
 """Embeds a tuned call's input, and compares it with the tuning's cases."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tramai.concurrency.bounded_threads import in_bounded_thread
-from tramai.core.errors import ConfigurationError, ProviderError
+from tramai.concurrency.timeouts import Timeout
+from tramai.core.errors import ConfigurationError, DeadlineExceededError, ProviderError
 from tramai.engine.call import Call
 from tramai.engine.embedding.answer import intercepted
 from tramai.engine.embedding.work import embed
 from tramai.engine.hooks.observers import Observers
 from tramai.engine.routes.route import Route
-from tramai.engine.send.limits import Limits, Tally, Wait
+from tramai.engine.send.limits import Deadline, Limits, Tally, Wait
 from tramai.engine.tunings import BoundTuning, embedding_routes
 from tramai.engine.turn.trimming import is_too_long
 from tramai.providers.local.embedder import encoder
@@ -39,7 +41,7 @@ async def judge(call: Call, tuning: BoundTuning, text: str, nearest: int) -> "Ju
         if not tuning.embedding_routes:
             model = await encoder()
             return await in_bounded_thread(model, lambda: index.judge(model.encode(text)[0], nearest))
-        (vector,) = await embed_aside(call, [text], _routes(call, tuning), call.limits())
+        vector = await _hosted_vector(call, tuning, text)
     except ProviderError as error:
         if is_too_long(error):
             return None
@@ -50,6 +52,19 @@ async def judge(call: Call, tuning: BoundTuning, text: str, nearest: int) -> "Ju
             f"model now gives {len(vector)}. Tune it again."
         )
     return await in_bounded_thread(index, lambda: index.judge(vector, nearest))
+
+
+async def _hosted_vector(call: Call, tuning: BoundTuning, text: str) -> list[float]:
+    """If the model can answer without it, the embedding leaves the call half of its time."""
+    routes, limits, seconds = _routes(call, tuning), call.limits(), call.time_left() / 2
+    if tuning.tuned.terms.unsure == "raise" or seconds == math.inf:
+        return (await embed_aside(call, [text], routes, limits))[0]
+    limits.deadline = Deadline(call.deadline.at - seconds)
+    try:
+        with Timeout(seconds):
+            return (await embed_aside(call, [text], routes, limits))[0]
+    except (TimeoutError, DeadlineExceededError) as error:
+        raise ProviderError(f"The embedding did not come within {seconds:.3g} s.", retryable=True) from error
 
 
 def _routes(call: Call, tuning: BoundTuning) -> Sequence[Route]:
