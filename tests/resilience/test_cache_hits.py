@@ -88,12 +88,48 @@ async def test_a_put_that_hangs_leaves_look_ups_working():
 
     released, cache = threading.Event(), GuardedCache(Stuck(a=b"1"), lambda: 0.0)
     try:
-        for time_left in (0.02, 1000):
+        for time_left in (0.5, 1000):
             with pytest.raises(TimeoutError):
                 await cache.put("b", b"2", None, time_left)
             assert await cache.get("a", 60) == b"1"
     finally:
         released.set()
+
+
+async def test_look_ups_that_work_do_not_bring_back_a_put_that_hangs():
+    class Stuck(dict):
+        def put(self, key, value, ttl):
+            if is_stuck:
+                hung.append(key)
+                released.wait()
+            self[key] = value
+
+    async def put(time_left=1000):
+        with contextlib.suppress(TimeoutError):
+            await cache.put("b", b"2", None, time_left)
+            return True
+
+    is_stuck, hung, released, time = True, [], threading.Event(), 0.0
+    cache = GuardedCache(Stuck(), lambda: time)
+    try:
+        await put(0.5)
+        while (time := time + 2) < 60:
+            assert (await put(0.02), await cache.get("a", 60)) == (None, None)
+        assert len(hung) <= 7  # the first, and checks at doubling intervals
+        is_stuck, time = False, 1000.0
+        async with asyncio.timeout(60):
+            while not await put():  # noqa: ASYNC110
+                await asyncio.sleep(0.002)
+    finally:
+        released.set()
+
+
+async def test_a_caller_with_no_time_left_does_not_turn_the_cache_off(monkeypatch):
+    cache = GuardedCache(DictCache(a=b"1"), lambda: 0.0)
+    with monkeypatch.context() as patch, pytest.raises(TimeoutError):
+        patch.setattr("tramai.concurrency.bounded_threads.MOST_THREADS", 0)  # so that it never begins
+        await cache.get("a", 0)
+    assert await cache.get("a", 60) == b"1"
 
 
 async def test_a_shared_or_stored_answer_keeps_its_citations():
