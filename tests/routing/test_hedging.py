@@ -11,6 +11,7 @@ from tests.support.services import KINDS, Desk, Recorder, ask_by, collect
 from tramai import (
     Allowance,
     CircuitBreaker,
+    DeadlineExceededError,
     ModelResponse,
     Pool,
     ProviderError,
@@ -211,3 +212,16 @@ async def test_each_overlapping_attempt_has_its_own_span():
         ("b:m", "503", False),
         ("a:m", None, True),
     ]
+
+
+@pytest.mark.parametrize("hedge", ["fails", "has no slot", "loses"])
+@virtual_time
+async def test_a_deadline_names_the_attempt_that_is_still_in_flight(hedge):
+    a = Timed(streamed(delayed(2, "first"), delayed(50, "last")) if hedge == "loses" else 50)
+    b = Timed(down() if hedge == "fails" else 50)
+    b.max_concurrency = 1
+    desk = hedged(a, b, options={"deadline": 5})
+    other = asyncio.ensure_future(outcomes(with_options(desk, model="b:m"), hedge == "has no slot"))
+    with pytest.raises(DeadlineExceededError, match="waiting for a reply from a:m"):
+        await collect(desk.stream("Hi"))
+    await other

@@ -14,9 +14,7 @@ from tramai.engine.send.work import Attempt, Work
 
 Reply = TypeVar("Reply")
 
-_REPLY = Wait(
-    "a reply from {}", "Raise `deadline`, or lower `timeout` so that a silent route is left sooner."
-)
+REPLY = Wait("a reply from {}", "Raise `deadline`, or lower `timeout` so that a silent route is left sooner.")
 
 
 @dataclass(slots=True)
@@ -48,7 +46,7 @@ async def attempt(
             assert spending is not None
             if on_begin is not None:
                 on_begin(this)
-            limits.deadline.waits_for(_REPLY, route.name)
+            limits.deadline.waits_for(REPLY, route.name)
             if limits.observers.lanes:
                 limits.observers.event(
                     "route.selected",

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Generic, TypeVar
 
-from tramai.engine.send.attempt import Failed, Sent, attempt
+from tramai.engine.send.attempt import REPLY, Failed, Sent, attempt
 from tramai.engine.send.candidate import Candidate
 from tramai.engine.send.members import Member, Members
 from tramai.engine.send.work import Attempt, Work
@@ -32,6 +32,11 @@ def _next_route(original: Candidate) -> Candidate:
         return Candidate(routes, 0, limits)
     members = Members(routes, 0, limits)
     return members.candidate(members.choose(members.all, now))
+
+
+def _wait_only_for(candidate: Candidate) -> None:
+    """Rivals share a deadline, whose error would else name the one that began to wait last."""
+    candidate.limits.deadline.waits_for(REPLY, candidate.route.name)
 
 
 class _Race(Generic[Reply]):
@@ -78,6 +83,10 @@ class _Race(Generic[Reply]):
             return await attempt(self._work, candidate, partial(self._began, candidate))
         except Exception as error:  # whatever it is, the other attempt goes on
             return error
+        finally:
+            for rival in self._sent:
+                if self._winner is None and rival is not candidate and not self._tasks[rival].done():
+                    _wait_only_for(rival)
 
     def _began(self, candidate: Candidate, sent: Attempt) -> None:
         self._sent[candidate], sent.on_claim = sent, partial(self._claim, candidate)
@@ -92,6 +101,7 @@ class _Race(Generic[Reply]):
     def _claim(self, candidate: Candidate) -> None:
         if self._winner is None:
             self._winner = candidate
+            _wait_only_for(candidate)
             self._drop_all_but(candidate)
         elif self._winner is not candidate:  # its provider swallowed the cancellation
             raise asyncio.CancelledError
