@@ -10,18 +10,21 @@ from tests.support.routes import Timed, desk_on, down, outcomes
 from tests.support.services import Desk, Recorder, collect
 from tramai import (
     Allowance,
+    CallEvent,
     CircuitBreaker,
     CircuitOpenError,
     DeadlineExceededError,
     ModelResponse,
     ProviderError,
     RoutesExhaustedError,
+    Stream,
     TramaiEngine,
     Usage,
     ai_service,
     operation,
     with_options,
 )
+from tramai.core.call_events import Reasoning
 from tramai.testing import FakeProvider, delayed, streamed, tool_call
 from tramai_memory import MessageWindowChatMemory
 
@@ -103,6 +106,28 @@ async def test_a_streamed_probe_closes_the_breaker_at_its_first_piece():
         await desk.ask("Hi")
     await asyncio.sleep(1)
     assert (await desk.ask("Hi"), await probe) == ("ok", ["first ", "last"])
+
+
+@virtual_time
+async def test_reasoning_is_a_first_piece_too():
+    @ai_service
+    class Thinker(Protocol):
+        @operation("Think.")
+        def think(self) -> Stream[CallEvent[str]]: ...
+
+    class Thinks(Timed):
+        async def stream(self, request):
+            yield Reasoning("Let me see.")
+            yield await asyncio.sleep(50, ModelResponse("Done."))
+
+    engine = timed_engine(Thinks(down(), "ok"), circuit_breaker=CircuitBreaker(failure_threshold=1))
+    desk = with_options(engine.create(Desk), provider_retries=0)
+    await outcomes(desk, 1)
+    await asyncio.sleep(30)
+    probe = asyncio.ensure_future(collect(engine.create(Thinker).think()))
+    await asyncio.sleep(1)
+    assert await desk.ask("Hi") == "ok"
+    await probe
 
 
 def limited(*replies, **limits):

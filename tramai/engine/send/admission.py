@@ -211,6 +211,7 @@ class Admission(Generic[Reply]):
     async def _pass_probe(self) -> None:
         """A stream may last for minutes, and its first piece already shows that the route is back."""
         assert self._attempt is not None
+        self._attempt.on_first_piece = None
         await _count_success(self._attempt)
         await self._free_probe()
 

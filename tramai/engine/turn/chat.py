@@ -252,6 +252,8 @@ class _Exchange:
                         timeout.pause()
                         attempt.claim()
                         self._thought.append(part.text)
+                        if attempt.on_first_piece is not None:
+                            await attempt.on_first_piece()
                         yield part
                 elif not isinstance(part, str):
                     self._checked(attempt, part)
@@ -259,7 +261,7 @@ class _Exchange:
                     timeout.pause()
                     attempt.claim()
                     self._text.append(part)
-                    if attempt.on_first_piece is not None and len(self._text) == 1:
+                    if attempt.on_first_piece is not None:
                         await attempt.on_first_piece()
                     yield part
                 timeout.restart()
