@@ -11,7 +11,7 @@ import pytest
 from tests.support.redis import Standalone
 from tramai import Message, StoreError
 from tramai.redis import RedisResponseCache
-from tramai_memory import RedisChatMemory
+from tramai_memory import RedisChatMemory, RedisSessionStore
 
 TURN = [Message("user", "Hi"), Message("assistant", "Hello")]
 
@@ -31,7 +31,8 @@ async def test_a_full_redis_still_gives_its_hits(server):
             assert await cache.get("a") == b"1"
 
 
-async def test_no_turn_is_lost_when_an_address_moves_to_a_new_primary(server):
+@pytest.mark.parametrize("first", ["append", "load", "script that reads"])
+async def test_no_turn_is_lost_when_an_address_moves_to_a_new_primary(server, first):
     async def copy(reader, writer):
         with contextlib.closing(writer):
             while data := await reader.read(65536):
@@ -46,10 +47,16 @@ async def test_no_turn_is_lost_when_an_address_moves_to_a_new_primary(server):
     with Standalone() as new:
         async with await asyncio.start_server(forward, "127.0.0.1", 0) as address:
             url = f"redis://127.0.0.1:{address.sockets[0].getsockname()[1]}"
-            async with contextlib.aclosing(RedisChatMemory(url)) as memory:
-                await asyncio.gather(*(memory.append(str(n), TURN) for n in range(8)))
+            async with (
+                contextlib.aclosing(RedisChatMemory(url)) as memory,
+                contextlib.aclosing(RedisSessionStore(url)) as sessions,
+            ):
+                await asyncio.gather(*(memory.append(str(n), TURN) for n in range(8)), sessions.load("s"))
                 server.ask("REPLICAOF", "127.0.0.1", new.port)
                 primary = new
+                if first != "append":  # a replica that is out of step may refuse reads too
+                    server.ask("CONFIG", "SET", "replica-serve-stale-data", "no")
+                    assert not await (memory if first == "load" else sessions).load("c")
                 await asyncio.gather(*(memory.append("c", TURN) for _ in range(4)))
                 assert await memory.history("c") == TURN * 4
             await asyncio.gather(*links)  # no connection was left open

@@ -130,7 +130,7 @@ class Server:
         *,
         again: bool = True,
     ) -> Any:
-        from redis.exceptions import NoScriptError, ReadOnlyError, ResponseError
+        from redis.exceptions import NoScriptError, ResponseError
 
         client = lane.client
         send = functools.partial(call_store, client.execute_command, NEVER_DECODE=True)
@@ -140,8 +140,7 @@ class Server:
             except NoScriptError:
                 return await send(*(if_no_script or command))
         except ResponseError as error:
-            is_replica = isinstance(error, ReadOnlyError) or "-READONLY" in str(error)  # before Redis 7
-            if not (is_replica and again and self._url is not None):
+            if not (_is_from_a_replica(error) and again and self._url is not None):
                 raise
             # After a failover, open connections still lead to the old primary, and new ones to the new.
             if lane.client is client:
@@ -184,6 +183,15 @@ class RedisStore:
     async def aclose(self) -> None:
         """As `close`, and wait for the connections of the running loop."""
         await self._server.aclose()
+
+
+def _is_from_a_replica(error: Exception) -> bool:
+    """A replica refuses writes, and may refuse reads too while it is out of step with its primary."""
+    from redis.exceptions import MasterDownError, ReadOnlyError
+
+    # Before Redis 7, a script's error has the code in the middle of its text.
+    is_in_text = any(code in str(error) for code in ("-READONLY", "-MASTERDOWN"))
+    return isinstance(error, ReadOnlyError | MasterDownError) or is_in_text
 
 
 def _connect(url: str) -> Any:
