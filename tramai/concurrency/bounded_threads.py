@@ -2,6 +2,7 @@
 
 import contextvars
 import inspect
+import time
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -18,7 +19,8 @@ MOST_THREADS = 32  # for each owner, so that a store that hangs holds up no othe
 LONG_TEXT = 32_768  # characters; parsing or redacting more would hold the loop for tens of milliseconds
 
 _TEXTS = object()  # the owner of all work on long texts
-_IS_INSIDE = contextvars.ContextVar("tramai_in_bounded_thread", default=False)
+# Inside a bounded thread: when its work began to wait for it, by `time.monotonic`.
+QUEUED_AT = contextvars.ContextVar[float | None]("tramai_queued_at", default=None)
 
 
 @dataclass(slots=True)
@@ -56,10 +58,10 @@ async def off_the_loop(function: Callable[..., T], /, *args: Any) -> T:
 
 async def in_bounded_thread(owner: object, function: Callable[[], T]) -> T:
     """As `in_thread`, but waits while `owner` has `MOST_THREADS`. If cancelled then, it is never run."""
-    if _IS_INSIDE.get():  # the thread that waits for this may be the last that its owner has
+    if QUEUED_AT.get() is not None:  # the thread that waits for this may be the last that its owner has
         return await in_thread(function)
     context = contextvars.copy_context()
-    context.run(_IS_INSIDE.set, True)
+    context.run(QUEUED_AT.set, time.monotonic())
     errand: Errand[T] = Errand(partial(context.run, function))
     with STATE_LOCK:
         backlog = _BACKLOGS.get().setdefault(id(owner), _Backlog(owner))

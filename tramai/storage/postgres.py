@@ -11,6 +11,7 @@ from tramai.core import logs
 from tramai.core.errors import ConfigurationError, StoreError
 from tramai.core.extras import require
 from tramai.core.masking import masked
+from tramai.storage.timeouts import LastTimeout
 
 if TYPE_CHECKING:
     from psycopg import Connection, Cursor, Error
@@ -85,6 +86,7 @@ class Database:
         )
         self._pools: PerProcess[list[ConnectionPool]] = PerProcess(list)  # at most one
         self._is_set_up = self._closed = False
+        self._last_timeout = LastTimeout(_PATIENCE)
         self._last_cursor: Cursor[Any] | None = None  # only whoever holds its connection uses it
 
     def read(self) -> AbstractContextManager[Transaction]:
@@ -132,12 +134,17 @@ class Database:
 
     @contextmanager
     def _transaction(self, begin: str) -> Iterator[Transaction]:
+        import psycopg
+
         with self._worded():
             pool = self._pool()
             connection, server_time = self._begin(pool, begin)
             try:
                 with connection:  # which commits or rolls back, and leaves a pool's connection open
                     yield Transaction(connection, server_time)
+            except psycopg.errors.ReadOnlySqlTransaction:
+                connection.close()  # it leads to a standby, and a new one may lead to the primary
+                raise
             finally:
                 pool.putconn(connection)
 
@@ -169,6 +176,8 @@ class Database:
     def _pool(self) -> "ConnectionPool":
         if self._closed:
             raise self._error("it was closed", "Open it again, or close it later.")
+        if self._last_timeout.is_shared():
+            raise self._error("the request ahead of this one got no connection in time", _OTHER_FIX)
         if (pools := self._pools.get()) and not pools[0].closed:
             return pools[0]
         from psycopg_pool import ConnectionPool
@@ -236,10 +245,13 @@ class Database:
     @contextmanager
     def _worded(self) -> Iterator[None]:
         import psycopg
+        from psycopg_pool import PoolTimeout
 
         try:
             yield
         except psycopg.Error as error:
+            if isinstance(error, PoolTimeout | psycopg.errors.ConnectionTimeout):
+                self._last_timeout.note()
             cause = masked(_first_line(error), [str(self._settings.get("password", ""))])
             raise self._error(cause, _FIXES.get((error.sqlstate or "")[:2], _OTHER_FIX)) from None
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Literal
 
 from tramai.core.errors import ConfigurationError, StoreError
 from tramai.storage.sqlite_connection import ForkSafeConnection
+from tramai.storage.timeouts import LastTimeout
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
@@ -66,6 +67,7 @@ class Database:
         self._synchronous, self._busy_timeout = synchronous, busy_timeout
         self._upgrades, self.stored_version = upgrades or {}, version
         self._closed, self._private = False, private
+        self._last_timeout = LastTimeout(busy_timeout)
         self._shared = ForkSafeConnection()
         weakref.finalize(self, self._shared.disconnect, wait=False)
         with self.read():
@@ -103,9 +105,11 @@ class Database:
         import sqlite3
 
         shared = self._shared
-        if not shared.lock.acquire(timeout=self._busy_timeout):
+        if self._last_timeout.is_shared() or not shared.lock.acquire(timeout=self._busy_timeout):
             raise self._error("database is locked", _BUSY)
         try:
+            if self._last_timeout.is_shared():  # the thread that had the lock has just given up
+                raise self._error("database is locked", _BUSY)
             if self._closed:
                 raise self._error("it was closed", "Open it again, or close it later.")
             if shared.connection is None:
@@ -118,6 +122,8 @@ class Database:
                 yield connection
         except sqlite3.Error as error:
             kind = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
+            if writes and kind == "SQLITE_BUSY":  # inside a read, SQLite does not wait
+                self._last_timeout.note()
             raise self._error(error, _FIXES.get(kind, _OTHER_FIX)) from error
         finally:
             shared.lock.release()
