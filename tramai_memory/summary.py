@@ -13,7 +13,7 @@ from tramai.core import logs
 from tramai.core.checks import a_type, check_number
 from tramai.core.errors import ConfigurationError, StoreError
 from tramai.core.messages import Message, split_turns
-from tramai.core.protocols.memory import ChatMemory
+from tramai.core.protocols.memory import TIME_TO_LOAD, ChatMemory
 from tramai.core.results import Result
 from tramai.core.tokens import ESTIMATOR, message_tokens
 from tramai.service.options import CURRENT, applied
@@ -68,6 +68,8 @@ class SummaryChatMemory:
         ConfigurationError: An argument is of the wrong kind.
     """
 
+    _calls_models = True  # so the engine counts those calls as part of the one that loads
+
     def __init__(
         self,
         store: ChatMemory,
@@ -98,7 +100,7 @@ class SummaryChatMemory:
         """
         options = CURRENT.get()
         with applied(options.inherited(options.deadline_at)):
-            return await self._load_within(id, math.inf)
+            return await self._load_within(id, TIME_TO_LOAD.get())
 
     async def history(self, id: str) -> list[Message]:
         """The whole conversation, oldest first, with no summary.
@@ -139,7 +141,7 @@ class SummaryChatMemory:
         await call_store(self._store.clear, _KEY + id)
 
     async def _load_within(self, id: str, seconds: float) -> list[Message]:
-        """The engine calls this in place of `load`, so that a slow `summarise` leaves the call its time."""
+        """Summarising stops after `seconds`, so that a slow `summarise` leaves the call its time."""
         summary = _read(await call_store(self._store.load, _KEY + id))
         transcript = await self.history(id)
         covered = summary.end_in(transcript)

@@ -289,3 +289,19 @@ async def test_a_summary_keeps_the_prefix_and_skips_no_turn_whatever_the_script(
             assert message_tokens(shown[:-1]) <= 800
     prompts = [list(each.messages) for each in provider.requests]
     assert 0 < sum(later[: len(earlier)] != earlier for earlier, later in pairwise(prompts)) <= 20
+
+
+@pytest.mark.parametrize("is_async", [True, False])
+async def test_a_subclass_of_the_summary_memory_is_loaded_by_its_own_method(is_async):
+    class Plain(SummaryChatMemory):
+        def load(self, id):
+            return turn(7)
+
+    class Async(SummaryChatMemory):
+        async def load(self, id):
+            return [*await super().load(id), *turn(7)]
+
+    provider, memory = FakeProvider(["Fine."]), (Async if is_async else Plain)(filled(0), last_number)
+    async with TramaiEngine(provider, memory=memory) as engine:
+        await with_options(engine.create(Desk), conversation_id="c").ask("Hi")
+    assert numbers(provider.requests[0].messages) == [7]

@@ -1,11 +1,16 @@
 """What the engine asks of a chat memory."""
 
+import math
 from collections.abc import Awaitable, Sequence
+from contextvars import ContextVar
 from typing import Annotated, Any, Protocol, TypeAlias, get_args
 
 from tramai.core.messages import Message
 
 _MARK = "tramai.ConversationId"
+
+# The seconds that a memory which summarises may take, set by the call that it loads for.
+TIME_TO_LOAD = ContextVar("tramai_time_to_load", default=math.inf)
 
 ConversationId: TypeAlias = Annotated[str, _MARK]
 """Marks the parameter that names a conversation. It turns memory on, and is never sent to the model."""

@@ -5,7 +5,8 @@ from typing import Any, cast
 
 from tramai.concurrency.bounded_threads import call_store
 from tramai.core.messages import Message, neutral
-from tramai.core.protocols.memory import ChatMemory, scoped
+from tramai.core.protocols.memory import TIME_TO_LOAD, ChatMemory, scoped
+from tramai.core.variables import Assigned
 from tramai.engine.call import Call
 from tramai.engine.scope import Scope, inside
 from tramai.engine.send.limits import Wait
@@ -27,13 +28,14 @@ async def recall(call: Call, turn: Turn) -> None:
 
 async def _load(call: Call, memory: ChatMemory, key: str) -> Any:
     """A memory that summarises makes model calls, which count as calls inside a tool do."""
-    if (load_within := getattr(type(memory), "_load_within", None)) is None:
+    if not hasattr(type(memory), "_calls_models"):
         return await call_store(memory.load, key)
     if call.tally.inner_charges is None:
         call.tally.inner_charges = []
     scope = Scope(call.tally.inner_charges, step=call.scope.step if call.scope else None)
-    with applied(call.options.inherited(call.deadline.at)), inside(scope):
-        return await load_within(memory, key, call.time_left() / 2)
+    options = call.options.inherited(call.deadline.at)
+    with applied(options), inside(scope), Assigned(TIME_TO_LOAD, call.time_left() / 2):
+        return await call_store(memory.load, key)
 
 
 async def store_turn(call: Call, turn: Turn) -> None:
