@@ -61,6 +61,44 @@ def test_binary_data_is_never_sent_as_text(content):
     assert IMAGE["data"] not in text and FILE["blob"] not in text and '"pages":3' in text and not files
 
 
+def texts(*parts):
+    return [{"type": "text", "text": each} for each in parts]
+
+
+@pytest.mark.parametrize(
+    ("content", "structured"),
+    [
+        (texts("5", "done"), {"balance": 5}),
+        (texts("true"), {"result": 1}),
+        (texts("a", "b"), {"result": ["a", "b", "a"]}),
+    ],
+)
+def test_structured_content_that_only_resembles_the_text_is_not_lost(content, structured):
+    assert json.loads(read(content, structured)[0].splitlines()[-1]) == structured
+
+
+def test_a_number_is_sent_once_with_the_key_that_names_it():
+    assert read(texts("5"), {"balance": 5})[0] == '{"balance":5}'
+    assert read(texts("5"), {"result": 5})[0] == "5"
+
+
+def test_a_resource_that_is_repeated_as_structured_content_is_sent_once():
+    resource = {"type": "resource", "resource": {"uri": "file:///a.txt", "text": LETTER}}
+    assert read([resource], {"path": "a.txt", "text": LETTER})[0].count("order has left") == 1
+
+
+def test_a_long_list_is_sent_once():
+    rows = [{"id": number} for number in range(5000)]
+    parts = list(map(json.dumps, rows))
+    assert read(texts(*parts), {"result": rows})[0].splitlines() == parts
+
+
+def test_binary_data_in_json_text_is_left_out_but_a_hash_is_not():
+    entry = {"uri": "git:///a", "blob": "3b18e512dba79e4c8300dd08aeb37f8e728b8dad"}
+    text, _ = read(texts(json.dumps([IMAGE, entry])))
+    assert IMAGE["data"] not in text and entry["blob"] in text
+
+
 def test_only_what_a_model_takes_is_attached():
     sound = {"type": "audio", "data": "AAAA", "mimeType": "audio/wav"}
     text, files = read([IMAGE, {"type": "resource", "resource": FILE}, sound], attachments=True)

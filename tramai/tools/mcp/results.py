@@ -3,6 +3,8 @@
 import base64
 import contextlib
 import json
+import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +15,10 @@ from tramai.core.messages import Attachment
 if TYPE_CHECKING:
     from mcp.types import CallToolResult, ContentBlock
 
+_BASE64 = re.compile(r"[\w+/=\r\n-]+", re.ASCII)
 _BINARY = "[binary data, not shown]"
+_WRAPPERS = frozenset({"result", "content", "text", "value", "data", "output"})
+_HASH = re.compile("[0-9a-f]+")
 _WORD = 20  # characters; a shorter text may be within structured content by chance
 
 
@@ -21,35 +26,53 @@ def read_result(result: "CallToolResult", *, attachments: bool = False) -> tuple
     """The text, and with `attachments` the images and documents that a model can be shown."""
     files = [_file(block) if attachments else None for block in result.content]
     parts = [_block_text(block, file is not None) for block, file in zip(result.content, files, strict=True)]
-    if (structured := result.structured_content) is not None:
-        blocks = [block.model_dump(mode="json", by_alias=True, exclude_none=True) for block in result.content]
-        parts = _with_structured(parts, blocks, structured)
-    return "\n".join(filter(None, parts)), [file for file in files if file is not None]
-
-
-def _with_structured(parts: list[str], blocks: list[dict[str, Any]], structured: Any) -> list[str]:
-    """Most servers send their data twice, as content and as structured content, in one of several ways."""
+    blocks = [block.model_dump(mode="json", by_alias=True, exclude_none=True) for block in result.content]
     values = [_value(part) for part in parts]
-    if not (parts and _repeats(structured, [*parts, *values, *blocks, *map(_payload, blocks)])):
-        within = list(_nodes(structured))
-        parts = [
-            part
-            for part, value in zip(parts, values, strict=True)
-            if len(part) < _WORD or not (part in within or value in within)
-        ]
-        parts.append(json.dumps(structured, ensure_ascii=False, separators=(",", ":")))
-    for data in filter(None, map(_base64, _nodes([blocks, structured]))):
-        parts = [part.replace(data, _BINARY) if len(data) >= _WORD else part for part in parts]
-    return parts
+    if (structured := result.structured_content) is not None:
+        parts = _with_structured(parts, values, blocks, structured)
+    text = "\n".join(filter(None, parts))
+    binary = {data for data in map(_base64, _nodes([blocks, values, structured])) if data}
+    for data in sorted(binary, key=len, reverse=True):  # one may be the start of another
+        text = text.replace(data, _BINARY) if len(data) >= _WORD else text
+    return text, [file for file in files if file is not None]
 
 
-def _repeats(data: Any, shown: list[Any]) -> bool:
+def _with_structured(parts: list[str], values: list[Any], blocks: list[Any], structured: Any) -> list[str]:
+    """Most servers send their data twice, as content and as structured content, in one of several ways."""
+    # What each block may be called in the structured content.
+    forms = [
+        {_key(form) for form in (part, value, block, _payload(block)) if form is not None}
+        for part, value, block in zip(parts, values, blocks, strict=True)
+    ]
+    if parts and _repeats(structured, Counter(key for each in forms for key in each)):
+        return parts
+    members = list(structured.values()) if isinstance(structured, dict) else []
+    repeated = set(map(_key, members)) if len(members) == 1 else set()  # its key says what the text is
+    is_long = [len(_text(block)) >= _WORD for block in blocks]
+    nodes = _nodes(structured) if any(is_long) else ()
+    within = {_key(node) for node in nodes if isinstance(node, str | dict | list)}
+    own = [
+        part
+        for part, keys, long in zip(parts, forms, is_long, strict=True)
+        if keys.isdisjoint(repeated) and not (long and keys & within)
+    ]
+    return [*own, json.dumps(structured, ensure_ascii=False, separators=(",", ":"))]
+
+
+def _repeats(data: Any, shown: Counter[str]) -> bool:
     """Whether `data` is among what is `shown`: whole, item by item, or under a wrapper such as "result"."""
-    if data is not None and data in shown:
+    if _key(data) in shown:
         return True
     if isinstance(data, dict) and len(data) == 1:
-        return _repeats(next(iter(data.values())), shown)
-    return isinstance(data, list) and bool(data) and all(each is not None and each in shown for each in data)
+        [(name, inner)] = data.items()
+        is_word = not isinstance(inner, dict | list) and len(_key(inner)) < _WORD
+        return (name in _WRAPPERS or not is_word) and _repeats(inner, shown)
+    return isinstance(data, list) and bool(data) and Counter(map(_key, data)) <= shown
+
+
+def _key(data: Any) -> str:
+    """The same for equal data, and hashable, as a list may have thousands of items."""
+    return json.dumps(data, sort_keys=True)
 
 
 def _nodes(data: Any) -> Iterator[Any]:
@@ -67,13 +90,17 @@ def _base64(node: Any) -> str | None:
     if isinstance(node, dict) and node.keys() & {"mimeType", "mime_type", "uri"}:
         is_text = str(node.get("mimeType") or node.get("mime_type") or "text/").startswith("text/")
         data = node.get("blob", None if is_text else node.get("data"))
-        return data if isinstance(data, str) and " " not in data else None
+        if isinstance(data, str) and _BASE64.fullmatch(data) and not _HASH.fullmatch(data):
+            return data
     return None
 
 
+def _text(block: dict[str, Any]) -> str:
+    return str(block.get("resource", block).get("text", ""))
+
+
 def _payload(block: dict[str, Any]) -> Any:
-    inner = block.get("resource", block)
-    return inner.get("text") or _base64(inner)
+    return _text(block) or _base64(block.get("resource", block))
 
 
 def _value(text: str) -> object:
