@@ -7,6 +7,7 @@
 
 import asyncio
 import concurrent.futures
+import contextlib
 import contextvars
 import inspect
 from collections.abc import Callable, Coroutine
@@ -40,9 +41,9 @@ class Validator:
         if not isinstance(kind, str):  # fields or choices, by name
             return {key: self._rewrite(value) for key, value in node.items()}
         result = {key: value if key in _NOT_SCHEMAS else self._rewrite(value) for key, value in node.items()}
-        if inspect.iscoroutinefunction(function := node.get("function")):
+        if _may_be_async(function := node.get("function")):
             self.is_async = self._is_changed = True
-            result["function"] = lambda *arguments: _wait_for(function(*arguments))
+            result["function"] = lambda *arguments: _awaited(function(*arguments))
         elif kind in ("model-fields", "typed-dict"):
             for name, field in result["fields"].items():
                 self._read_by_name(name, field)
@@ -63,6 +64,22 @@ class Validator:
         if not is_choice or all(len(path) > 1 for path in alias):  # else the schema shows one of the choices
             self._is_changed = True
             field["validation_alias"] = [*(alias if is_choice else [alias]), [name]]
+
+
+def _may_be_async(function: Any) -> bool:
+    """Also an object's `__call__`, a function under a decorator, and one that a lambda passes on to."""
+    if not callable(function) or isinstance(function, type):
+        return False
+    behind = [function, function.__call__, inspect.unwrap(function)]
+    if inspect.isfunction(function) and function.__name__ == "<lambda>":
+        behind += map(function.__globals__.get, function.__code__.co_names)
+        with contextlib.suppress(ValueError):  # a variable that has no value yet
+            behind += [cell.cell_contents for cell in function.__closure__ or ()]
+    return any(map(inspect.iscoroutinefunction, behind))
+
+
+def _awaited(result: Any) -> Any:
+    return _wait_for(result) if inspect.iscoroutine(result) else result
 
 
 def _stand_in(cls: Any) -> type:

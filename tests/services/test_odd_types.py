@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import datetime
+import functools
 import json
 from collections.abc import AsyncIterator
 from typing import Annotated, Literal, Protocol, TypeVar
@@ -117,6 +118,23 @@ async def test_async_validators_run_at_any_depth(kind):
                 else await asyncio.to_thread(clerk.read, Plan)
             )
     assert (type(plan), type(plan.query), plan.query.sql) == (Plan, Query, "select")
+
+
+async def test_an_async_validator_runs_behind_an_object_a_decorator_or_a_lambda():
+    async def double(number, factor=2):
+        return number * factor
+
+    class Doubler:
+        async def __call__(self, number):
+            return number * 2
+
+    @functools.wraps(double)
+    def decorated(number):
+        return double(number)
+
+    async with TramaiEngine(FakeProvider(["1"] * 3)) as engine:
+        for check in (Doubler(), decorated, lambda number: double(number, 2)):
+            assert await engine.create(Clerk).aread(Annotated[int, AfterValidator(check)]) == 2
 
 
 async def test_the_deadline_cancels_an_async_validator():
