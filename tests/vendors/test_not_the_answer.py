@@ -183,3 +183,14 @@ async def test_a_missing_reason_is_good():
     reply = chat("Whole.")
     reply.body["choices"][0]["finish_reason"] = None
     assert await ask(Vendor("compatible", [reply])) == "Whole."
+
+
+@plain_and_streamed
+@pytest.mark.parametrize("kind", ["mcp_approval_request", "custom_tool_call", "computer_call"])
+async def test_the_preamble_of_a_call_that_nobody_runs_is_not_the_answer(kind, stream):
+    reply = responses("One moment.")
+    reply.body["output"].append({"type": kind, "id": "a", "name": "look_up"})
+    if stream:
+        reply = Reply(parts=[sse({"type": "response.completed", "response": reply.body})])
+    with pytest.raises(ProviderError, match=kind):
+        await ask(Vendor("openai", [reply]), stream)

@@ -24,6 +24,11 @@ from tramai.providers.wire.endings import finish_of
 _ENDS = frozenset({"response.completed", "response.incomplete", "response.failed"})
 _REASONING = frozenset({"response.reasoning_summary_text.delta", "response.reasoning_text.delta"})
 _UNCOUNTED_FEES = frozenset({"code_interpreter_call", "image_generation_call", "shell_call"})
+# Items that wait for the client to act. `extra_body` can offer such tools, but only functions are run.
+_NOT_RUN = frozenset({
+    "custom_tool_call", "computer_call", "local_shell_call", "shell_call", "apply_patch_call",
+    "mcp_approval_request",
+})  # fmt: skip
 
 
 def read(payload: Any) -> ModelResponse:
@@ -61,6 +66,9 @@ def read(payload: Any) -> ModelResponse:
     finish, detail = finish_of(reason, usage, bool(found))
     if cut and finish != "refusal":
         finish = "length"
+    if finish == "stop" and any(texts) and (kind := layout[-1].get("type")) in _NOT_RUN:
+        message = f"The reply ends in a {kind}, which tramai cannot act on. Its text is not the answer."
+        raise ProviderError(message, usage=usage)
     return ModelResponse(
         "".join(refusals or texts),
         tool_calls(found),
