@@ -212,3 +212,23 @@ async def test_searches_are_priced_and_another_tier_is_not():
     pytest.importorskip("genai_prices")
     assert 0 < costs[0] < 0.001 < costs[1]
     assert costs[2] is None
+
+
+async def test_an_unspecified_tier_has_the_standard_price():
+    pytest.importorskip("genai_prices")
+    body = gemini("a")
+    body["usageMetadata"] |= {"trafficType": "TRAFFIC_TYPE_UNSPECIFIED", "serviceTier": "unspecified"}
+    with Server(Reply(body)) as server:
+        async with desk_at(server) as desk:
+            assert (await desk.reported("Hi")).report.cost > 0
+
+
+async def test_a_stream_keeps_the_sources_of_every_event():
+    def grounded(*names, finish=None):
+        chunks = [{"web": {"uri": f"https://{name}.example"}} for name in names]
+        return gemini("a", finish=finish, groundingMetadata={"groundingChunks": chunks})
+
+    with Server(gemini_stream(grounded("a"), grounded("b"), grounded("b", "c", finish="STOP"))) as server:
+        async with contextlib.aclosing(GoogleProvider(api_key=KEY, base_url=server.url)) as provider:
+            *_, response = [each async for each in provider.stream(request())]
+    assert [each.url for each in response.citations] == [f"https://{name}.example" for name in "abc"]

@@ -16,7 +16,10 @@ from tramai.providers.http.sse import EventParser
 Json = dict[str, Any]
 
 _ABSURD_COUNT = 1e15
-_STANDARD_TIERS = frozenset({"default", "auto", "standard", "on_demand", "global", "not_available"})
+_STANDARD_TIERS = frozenset({
+    "default", "auto", "standard", "on_demand", "global", "not_available", "unspecified",
+    "traffic_type_unspecified",
+})  # fmt: skip
 _OTHER_NAMES_OF_CACHED = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens")
 _CITATION_PARTS = (
     ("url", "uri", "source"),

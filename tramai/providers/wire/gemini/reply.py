@@ -82,7 +82,7 @@ class GeminiAssembler:
         text = ""
         for candidate in event.get("candidates") or ():
             if not candidate.get("index"):
-                self._candidate |= {name: value for name, value in candidate.items() if value}
+                self._update(candidate)
                 self.ended = bool(candidate.get("finishReason"))
                 text += "".join(map(self._add, _parts(candidate)))
         return text
@@ -94,6 +94,16 @@ class GeminiAssembler:
 
     def usage(self) -> Usage | None:
         return _usage(self._payload, self._candidate)
+
+    def _update(self, candidate: Json) -> None:
+        """An event may list only the sources and the searches that are new."""
+        earlier, latest = _grounding(self._candidate), _grounding(candidate)
+        self._candidate |= {name: value for name, value in candidate.items() if value}
+        if earlier and latest:
+            self._candidate["groundingMetadata"] = merged = earlier | latest
+            for name in ("groundingChunks", "webSearchQueries"):
+                known = earlier.get(name) or []
+                merged[name] = known + [each for each in latest.get(name) or () if each not in known]
 
     def _add(self, part: Json) -> str:
         """Joins text to the part before it, unless either has a signature, which must stay on its part."""
