@@ -11,6 +11,10 @@ from tramai_structured.given.references import map_subschemas, with_plain_refere
 from tramai_structured.shape import Schema, resolve
 
 _NOT_AT_THE_ROOT = ("$ref", "allOf", "anyOf", "oneOf", "not", "enum", "const")
+# No reference uses these any more, and 2020-12 refuses older forms such as `"$id": "#/properties/name"`.
+_IDENTIFIERS = frozenset({"$schema", "$id", "$anchor", "$recursiveAnchor"})
+# An older draft does not know these, and so allows them any value.
+_NOTE_TYPES = {"examples": list, "deprecated": bool, "readOnly": bool, "writeOnly": bool, "$comment": str}
 
 
 def for_tool(parameters: Mapping[str, Any]) -> Schema:
@@ -49,7 +53,12 @@ def _merged(root: Schema) -> Schema:
 
 def _completed(node: Schema) -> Schema:
     """Also respells what older drafts wrote differently, as vendors check a schema by 2020-12."""
-    result = map_subschemas({key: value for key, value in node.items() if key != "$schema"}, _completed)
+    kept = {
+        key: value
+        for key, value in node.items()
+        if key not in _IDENTIFIERS and isinstance(value, _NOTE_TYPES.get(key, object))
+    }
+    result = map_subschemas(kept, _completed)
     for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
         if isinstance(result.get(flag), bool) and result.pop(flag) and bound in result:
             result[flag] = result.pop(bound)

@@ -1,11 +1,13 @@
-"""Validates by a JSON Schema, with the ECMAScript patterns that the standard asks for.
+"""Validates by a JSON Schema, with the ECMAScript patterns and decimal numbers that the standard asks for.
 
 Importing this module imports the `jsonschema` extra.
 """
 
 import contextlib
+import math
 import re
 from collections.abc import Callable, Iterator
+from fractions import Fraction
 from functools import cache, lru_cache
 from typing import Any
 
@@ -38,7 +40,7 @@ def draft_of(schema: Schema) -> Any:
 
 def validator_for(schema: Schema, draft: Any) -> Any:
     """It fetches no reference."""
-    return _with_patterns(draft)(
+    return _extended(draft)(
         _without_drafts(schema), registry=referencing.Registry(), format_checker=_formats(draft)
     )
 
@@ -67,11 +69,24 @@ def _formats(draft: Any) -> jsonschema.FormatChecker:
 
 
 @cache
-def _with_patterns(draft: Any) -> Any:
-    keywords = {"pattern": _pattern, "patternProperties": _pattern_properties}
+def _extended(draft: Any) -> Any:
+    keywords = {"pattern": _pattern, "patternProperties": _pattern_properties, "multipleOf": _multiple_of}
     for name in draft.VALIDATORS.keys() & {"additionalProperties", "unevaluatedProperties"}:
         keywords[name] = _after_patterns(draft.VALIDATORS[name])
     return jsonschema.validators.extend(draft, keywords)  # type: ignore[no-untyped-call]
+
+
+def _multiple_of(validator: Any, step: Any, value: Any, schema: Schema) -> Iterator[Any]:
+    """The library divides floats, by which 19.99 is no multiple of 0.01. What that accepts is valid too."""
+    if not validator.is_type(value, "number"):
+        return
+    if -math.inf < value < math.inf:
+        if not Fraction(str(value)) % Fraction(str(step)):
+            return
+        with contextlib.suppress(OverflowError):
+            if isinstance(step, float) and (value / step).is_integer():
+                return
+    yield jsonschema.ValidationError(f"{value!r} is not a multiple of {step}")
 
 
 def _pattern(validator: Any, pattern: Any, value: Any, schema: Schema) -> Iterator[Any]:
