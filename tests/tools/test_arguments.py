@@ -1,5 +1,6 @@
 """What reaches a tool, and what the model is told of its parameters and its result."""
 
+import dataclasses
 import datetime
 import enum
 import json
@@ -220,3 +221,68 @@ def test_numpy_values_and_data_frames_are_sent_whole():
         {"columns": ["part", "n", "day"], "rows": [["a", 2**60 + 1, "2026-01-02T00:00:00"], ["b", 2, None]]},
         {"columns": ["part", "n"], "rows": [["a", 2**60 + 1], ["b", 2]]},
     ]
+
+
+def test_a_multiple_is_judged_in_decimal(jsonschema):
+    read = reading({"properties": {"price": {"multipleOf": 0.01}, "count": {"multipleOf": 5}}})
+    for valid in ({"price": 19.99}, {"price": 0.07}, {"price": 10**400}, {"price": "free"}, {"count": 15.0}):
+        assert read(valid) == valid
+    for invalid in ({"price": 19.995}, {"count": 7}):
+        with pytest.raises(ValueError, match="not a multiple"):
+            read(invalid)
+
+
+def test_what_only_an_older_draft_allows_is_not_sent_to_a_vendor(jsonschema):
+    name = {"type": "string", "$id": "#/properties/name", "deprecated": "Use $id.", "examples": ["Ada"]}
+    schema = {"$schema": "http://json-schema.org/draft-07/schema#", "properties": {"name": name, "$id": TEXT}}
+    sent = for_tool(function_tool(lambda **_: None, name="t", schema=schema).parameters)
+    jsonschema.Draft202012Validator.check_schema(sent)
+    assert sent["properties"] == {"name": {"type": "string", "examples": ["Ada"]}, "$id": TEXT}
+
+
+def test_what_is_taken_out_of_a_data_frame_is_sent_too():
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame({"part": ["a", "a"], "day": pandas.to_datetime([None, None])})
+    shares = pandas.DataFrame({"small": [0.1, None], "masked": [None, 0.5]}, index=frame["day"])
+    shares = shares.astype({"small": "float32", "masked": "Float64"})
+
+    def give():
+        column = frame["part"]
+        kinds = [shares["small"].dtype, shares["masked"].dtype]
+        return [
+            frame.to_dict("records")[0],
+            frame.to_numpy(),
+            column.astype("category").unique(),
+            kinds,
+            shares,
+        ]
+
+    assert json.loads(told(give).content) == [
+        {"part": "a", "day": None},
+        [["a", None], ["a", None]],
+        ["a"],
+        ["float32", "Float64"],
+        {"columns": ["day", "small", "masked"], "rows": [[None, 0.1, None], [None, None, 0.5]]},
+    ]
+
+
+def test_a_set_of_objects_is_sent_in_order():
+    @dataclasses.dataclass(frozen=True)
+    class Seat:
+        row: str
+
+    def give():
+        return {"free": {Seat("c"), Seat("a"), Seat("b")}}
+
+    assert json.loads(told(give).content) == {"free": [{"row": "a"}, {"row": "b"}, {"row": "c"}]}
+
+
+def test_an_iterator_is_never_sent_as_empty():
+    def rows():
+        return {"rows": iter([1, 2]), "tags": {"a"}}
+
+    def photos():
+        return iter([Image.from_bytes(b"\x89PNG\r\n\x1a\n" + bytes(20))])
+
+    assert json.loads(told(rows).content) == {"rows": [1, 2], "tags": ["a"]}
+    assert told(photos).is_error

@@ -5,7 +5,7 @@ import dataclasses
 import json
 import sys
 from collections import deque
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cache, lru_cache
 from itertools import chain
 from typing import Any
@@ -21,6 +21,7 @@ _MAX_DEPTH = 200
 _QUICK_LEVELS = 16
 _PLAIN_LEVELS = 2  # below these, each object is opened once, as a value that holds itself would multiply
 _SCALARS = frozenset({str, int, float, bool, type(None)})
+_SPECIAL = (Attachment, set, frozenset)
 _ATTACHMENT_FIELDS = frozenset(each.name for each in dataclasses.fields(Attachment))
 
 
@@ -31,14 +32,25 @@ def well_formed(text: str) -> str:
 
 def as_json(value: Any, indent: int | None = None) -> str:
     """Equal values give equal text, and an attachment is only marked. Raises `ValueError`."""
-    with contextlib.suppress(ValueError):  # the slower way below may succeed, or else raises the same
+    text = None
+    # The slower way below may succeed, or else raises the same. The `TypeError` is for pandas' NaT.
+    with contextlib.suppress(ValueError, TypeError):
         text = to_json(value, indent=indent, fallback=_from_array).decode()
-        if not (("[" in text or '"media_type"' in text) and _may_hold(value, (Attachment, set, frozenset))):
+        if not (("[" in text or '"media_type"' in text) and _may_hold(value, _SPECIAL)):
             return text
     has_files = bool(attachments_within(value))
-    value = _with_well_formed_keys(value, _MAX_DEPTH)
-    data = to_jsonable_python(value, fallback=_from_array, bytes_mode="base64" if has_files else "utf8")
-    data = _tidied(data, _any().dump_python(value, warnings=False), has_files)
+    if _within(value, Iterator):  # It is used up by now, and would be written as an empty list.
+        if text is None or has_files:
+            raise ValueError("an iterator in it can be read only once, so make that a list")
+        return text
+    value = _writable(value, _MAX_DEPTH)
+    try:
+        data = to_jsonable_python(value, fallback=_from_array, bytes_mode="base64" if has_files else "utf8")
+    except TypeError as error:
+        raise ValueError(str(error)) from None
+    with contextlib.suppress(TypeError):  # A set of objects cannot be dumped as a set of dictionaries.
+        value = _any().dump_python(value, warnings=False)
+    data = _tidied(data, value, has_files)
     with contextlib.suppress(PydanticSerializationError):  # it refuses half a surrogate pair
         return to_json(data, indent=indent).decode()
     separators = (",", ":") if indent is None else None
@@ -47,9 +59,13 @@ def as_json(value: Any, indent: int | None = None) -> str:
 
 def attachments_within(value: Any) -> list[Attachment]:
     """Those at any depth, as in a dataclass or beside text in a list, in the order in which JSON has them."""
-    found, pending, seen = [], [value] if _may_hold(value, (Attachment,)) else [], set()
+    return _within(value, Attachment)
+
+
+def _within(value: Any, kind: type) -> list[Any]:
+    found, pending, seen = [], [value] if _may_hold(value, (kind,)) else [], set()
     while pending:
-        if isinstance(part := pending.pop(), Attachment):
+        if isinstance(part := pending.pop(), kind):
             found.append(part)
         elif id(part) not in seen:
             seen.add(id(part))
@@ -104,16 +120,16 @@ def _opener(kind: Any) -> Callable[[Any], Iterable[Any]]:
     return lambda value: [getattr(value, name, None) for name in names]
 
 
-def _with_well_formed_keys(value: Any, levels: int) -> Any:
-    """Pydantic passes on a broken string as a value, but not as a key."""
+def _writable(value: Any, levels: int) -> Any:
+    """Without what pydantic fails on: a broken string as a key, and pandas' NaT, which poses as a date."""
     if not levels:
         raise ValueError("it is nested too deeply, or holds itself")
     if isinstance(value, dict):
         keys = (well_formed(key) if type(key) is str else key for key in value)
-        return dict(zip(keys, _with_well_formed_keys(list(value.values()), levels), strict=True))
+        return dict(zip(keys, _writable(list(value.values()), levels), strict=True))
     if type(value) in (list, tuple):
-        return [_with_well_formed_keys(each, levels - 1) for each in value]
-    return value
+        return [_writable(each, levels - 1) for each in value]
+    return None if value is getattr(sys.modules.get("pandas"), "NaT", None) else value
 
 
 @cache
@@ -144,18 +160,23 @@ def _from_array(value: Any) -> Any:
     if (pandas := sys.modules.get("pandas")) is not None:
         if value is pandas.NA:
             return None
+        if isinstance(value, pandas.api.extensions.ExtensionArray):  # as `unique()` gives
+            return _cells(pandas.Series(value))
         if isinstance(value, pandas.Series | pandas.Index):
             value = value.to_frame(index=False) if isinstance(value, pandas.Index) else value.to_frame()
         if isinstance(value, pandas.DataFrame):
-            return _table(value.astype(object).where(value.notna(), None), pandas)
-        if isinstance(value, pandas.Period | pandas.Interval):
+            return _table(value, pandas)
+        if isinstance(value, pandas.Period | pandas.Interval | pandas.api.extensions.ExtensionDtype):
             return str(value)
-    if (numpy := sys.modules.get("numpy")) is not None and isinstance(value, numpy.ndarray | numpy.generic):
+    if (numpy := sys.modules.get("numpy")) is not None and isinstance(value, numpy.dtype):
+        return str(value)
+    if numpy is not None and isinstance(value, numpy.ndarray | numpy.generic):
         # `tolist` would give nanoseconds for a date, and 0.10000000149011612 for a small float's 0.1.
         if value.dtype.kind in "Mm":
             return value.astype(str).tolist()
         is_small_float = value.dtype.kind == "f" and value.dtype.itemsize != 8
-        return (value.astype(str).astype(float) if is_small_float else value).tolist()
+        plain = (value.astype(str).astype(float) if is_small_float else value).tolist()
+        return _writable(plain, _MAX_DEPTH) if value.dtype.kind == "O" else plain
     raise PydanticSerializationError(f"Unable to serialize unknown type: {type(value)}")
 
 
@@ -163,4 +184,11 @@ def _table(frame: Any, pandas: Any) -> dict[str, Any]:
     """Columns and rows, which names each column once, and loses none that share a name."""
     if not frame.index.equals(pandas.RangeIndex(len(frame))) or frame.index.name is not None:
         frame = frame.reset_index(allow_duplicates=True)
-    return {"columns": list(frame.columns), "rows": frame.astype(object).to_numpy().tolist()}
+    columns = [_cells(column) for _, column in frame.items()]
+    return {"columns": list(frame.columns), "rows": list(zip(*columns, strict=True))}
+
+
+def _cells(column: Any) -> list[Any]:
+    """With `None` for each kind of missing value."""
+    values = _from_array(column.to_numpy()) if column.dtype.kind == "f" else column.tolist()
+    return [None if is_missing else each for each, is_missing in zip(values, column.isna(), strict=True)]
