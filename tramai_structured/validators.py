@@ -41,7 +41,8 @@ class Validator:
         if not isinstance(kind, str):  # fields or choices, by name
             return {key: self._rewrite(value) for key, value in node.items()}
         result = {key: value if key in _NOT_SCHEMAS else self._rewrite(value) for key, value in node.items()}
-        if _may_be_async(function := node.get("function")):
+        function: Any = node.get("function")
+        if _may_be_async(function):
             self.is_async = self._is_changed = True
             result["function"] = lambda *arguments: _awaited(function(*arguments))
         elif kind in ("model-fields", "typed-dict"):
@@ -70,7 +71,7 @@ def _may_be_async(function: Any) -> bool:
     """Also an object's `__call__`, a function under a decorator, and one that a lambda passes on to."""
     if not callable(function) or isinstance(function, type):
         return False
-    behind = [function, function.__call__, inspect.unwrap(function)]
+    behind: list[Any] = [function, function.__call__, inspect.unwrap(function)]
     if inspect.isfunction(function) and function.__name__ == "<lambda>":
         behind += map(function.__globals__.get, function.__code__.co_names)
         with contextlib.suppress(ValueError):  # a variable that has no value yet
