@@ -306,3 +306,12 @@ async def test_a_tenants_key_goes_in_place_of_a_signature_or_the_operators_key(o
     amazon, google = (each.headers for each in server.requests)
     assert (amazon["authorization"], "x-amz-security-token" in amazon) == (f"Bearer {KEY}", False)
     assert (google["x-goog-api-key"], "authorization" in google) == (KEY, False)
+
+
+async def test_cache_points_are_given_up_where_they_are_denied():
+    denied = Reply({"message": "Unsupported model, or your request did not allow prompt caching."}, 403)
+    messages = [Message("system", "Be brief."), Message("user", "Hi")]
+    with Server([denied, Reply(converse("ok"))]) as server:
+        async with contextlib.aclosing(BedrockProvider(api_key=KEY, base_url=server.url)) as provider:
+            await ask(provider, *messages, model="arn:application-inference-profile/a", prompt_cache=True)
+    assert ["cachePoint" in json.dumps(each.json) for each in server.requests] == [True, False]

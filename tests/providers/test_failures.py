@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 from tests.support import server as build
 from tests.support.providers import KEY, ask, each_api, plain_and_streamed, provider_for, request
 from tests.support.server import DROP, Reply, Server, answer, error, sse
-from tramai import ProviderError
+from tramai import ProviderError, RefusalError
 from tramai.providers import OllamaProvider
-from tramai.providers.failures import retry_after
+from tramai.providers.failures import from_status, retry_after
 from tramai.providers.reading import StreamReading, read_body
 from tramai.providers.secrets import SecretFilter, Secrets
 from tramai.providers.wire import FORMATS
@@ -260,3 +260,13 @@ def test_a_key_is_hidden_wherever_the_pieces_are_cut(pieces):
     assert "".join(map(SecretFilter(secrets).feed, [*pieces, "."])) == secrets.hide_in_reply(
         "".join(pieces) + "."
     )
+
+
+def test_a_request_too_large_is_known_behind_a_gateway():
+    body = {"message": "Provider returned error", "metadata": {"raw": "Request too large for gpt-4o"}}
+    assert not from_status(429, {}, json.dumps({"error": body}).encode(), "").retryable
+
+
+def test_bedrocks_filter_is_a_refusal():
+    body = b'{"message": "This request has been blocked by our content filters."}'
+    assert isinstance(from_status(400, {}, body, ""), RefusalError)

@@ -39,7 +39,7 @@ _PERMANENT_CODE = re.compile(
     "|policy|content_filter|image|mismatch"
 )
 _FILTER_CODE = re.compile("content_?(filter|policy)|policy_?violation|bio_policy|cyber_policy|moderation")
-_FILTER_TEXT = re.compile("blocked by content filtering|flagged as potentially violating")
+_FILTER_TEXT = re.compile("blocked by (our )?content filter|flagged as potentially violating")
 _FULL_CONTEXT = re.compile(
     "context_length_exceeded|exceed_context_size|maximum context length|reduce the length of the messages"
     "|exceeded max context length|(prompt|input) is too long|input token count|number of tokens allowed"
@@ -94,7 +94,7 @@ def from_payload(payload: Any, usage: Usage | None = None) -> ProviderError:
 def _error(message: str, said: _Said, retryable: bool | None) -> ProviderError:
     status, codes, text = said.status, said.codes, said.message.lower()
     # One request is above a whole minute's limit. No wait helps, and smaller ones still pass.
-    is_too_large = status in (413, 429) and text.startswith("request too large for")
+    is_too_large = status in (413, 429) and "request too large for" in text
     kind = ProviderError
     if (any(map(_FILTER_CODE.search, codes)) or _FILTER_TEXT.search(text)) and (status or 0) < 500:
         kind = FilterError

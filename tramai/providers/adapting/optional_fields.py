@@ -39,6 +39,7 @@ class Remedy(NamedTuple):
     complaint: str  # a pattern for the server's message, in lower case
     apply: Callable[[Draft], Draft]
     scope: Callable[[ModelRequest], Hashable] = lambda _: None  # a refusal holds for requests with the same
+    statuses: tuple[int, ...] = (400, 422)
 
 
 def _setting(**values: Any) -> Callable[[Draft], Draft]:
@@ -91,7 +92,12 @@ REMEDIES = (
         _setting(reasoning=None, show_reasoning=False),
         lambda request: (request.reasoning, bool(request.tools)),
     ),
-    Remedy("prompt_cache", "cache_control|cache_?point|prompt caching", _setting(prompt_cache=False)),
+    Remedy(
+        "prompt_cache",
+        "cache_control|cache_?point|prompt caching",
+        _setting(prompt_cache=False),
+        statuses=(400, 403, 422),  # Bedrock denies access where a model has no cache
+    ),
     Remedy(
         "schema",
         # What a server says of a tool's schema is no reason to give up the answer's.
@@ -121,10 +127,14 @@ class Refusals:
 
     def remedies_for(self, error: ProviderError) -> list[Remedy]:
         # A subclass says that the fault is in the prompt: it is too long, or a filter stopped it.
-        if type(error) is not ProviderError or error.status not in (400, 422) or error.retryable:
+        if type(error) is not ProviderError or error.retryable:
             return []
         said = " ".join(str(error).lower().split())
-        return [remedy for remedy in self._remedies if re.search(remedy.complaint, said)]
+        return [
+            remedy
+            for remedy in self._remedies
+            if error.status in remedy.statuses and re.search(remedy.complaint, said)
+        ]
 
     def remember(self, request: ModelRequest, remedy: Remedy) -> None:
         """To call once the server has taken the changed request, which shows that `remedy` was right."""
