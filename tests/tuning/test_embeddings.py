@@ -188,6 +188,23 @@ def test_vectors_that_are_refused_are_charged_their_estimate():
         assert len(server.requests) == 1
 
 
+async def test_other_tasks_go_on_while_many_texts_are_redacted():
+    class Counts:
+        def intercept_request(self, context, messages):
+            seen.append(None)
+            return messages
+
+    seen, most = [], 0
+    async with TramaiEngine(FakeProvider(lengths), interceptors=[Counts()]) as engine:
+        call = asyncio.ensure_future(engine.create(Search).queries(["word " * 2000] * 30))
+        while len(seen) < 30:
+            before = len(seen)
+            await asyncio.sleep(0)
+            most = max(most, len(seen) - before)
+        await call
+    assert most <= 4
+
+
 def test_budgets_and_allowances_stop_a_request_before_it_is_sent():
     fake = FakeProvider(lengths)
     with TramaiEngine(fake, token_budget=TokenBudget(hard_per_operation=50)) as engine:

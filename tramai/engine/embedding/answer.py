@@ -1,5 +1,6 @@
 """The steps of an embedding call: the interceptors, the cache, and the requests."""
 
+import asyncio
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
+from tramai.concurrency.bounded_threads import LONG_TEXT
 from tramai.core.errors import ConfigurationError
 from tramai.core.messages import Message
 from tramai.engine.call import Call
@@ -54,7 +56,11 @@ async def intercepted(call: Call, texts: Iterable[str]) -> list[str]:
     if not interceptors.all:
         return list(texts)
     call.deadline.waits_for(INTERCEPTORS)
+    length = 0  # of the texts since other tasks last had a turn
     for text in texts:
+        if (length := length + len(text)) >= LONG_TEXT:
+            length = len(text)
+            await asyncio.sleep(0)
         messages = await interceptors.request(call.context, [Message("user", text)])
         passed.append("\n\n".join(each.content for each in messages if each.role == "user"))
     return passed
