@@ -273,3 +273,32 @@ def test_a_forgotten_cache_closes_itself(path):
 def test_importing_tramai_does_not_load_sqlite():
     with python("import sys, tramai; assert 'sqlite3' not in sys.modules") as worker:
         assert worker.wait() == 0
+
+
+ON_A_FULL_DISK = """
+import contextlib, resource, signal, sys
+from concurrent.futures import ThreadPoolExecutor
+from tramai import SqliteResponseCache, StoreError
+
+def use(number):
+    with contextlib.suppress(StoreError):
+        cache.put(str(number), b"new", None)
+    return cache.get("a")
+
+signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+resource.setrlimit(resource.RLIMIT_FSIZE, (4096, limits[1]))  # no write past this offset succeeds
+with SqliteResponseCache(sys.argv[1]) as cache, ThreadPoolExecutor(4) as threads:
+    assert list(threads.map(use, range(20))) == [b"old"] * 20
+    resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    cache.put("b", b"later", None)
+"""
+
+
+def test_a_cache_that_is_opened_on_a_full_disk_gives_its_hits_and_writes_once_there_is_room(path):
+    pytest.importorskip("resource")
+    with SqliteResponseCache(path) as cache:
+        cache.put("a", b"old", None)
+    subprocess.run([sys.executable, "-B", "-c", ON_A_FULL_DISK, path], check=True, timeout=120)
+    with SqliteResponseCache(path) as cache:
+        assert (cache.get("a"), cache.get("b")) == (b"old", b"later")

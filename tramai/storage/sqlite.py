@@ -5,7 +5,7 @@ import re
 import time
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -104,7 +104,7 @@ class Database:
     def _transaction(self, *, writes: bool) -> Iterator["Connection"]:
         import sqlite3
 
-        shared = self._shared
+        shared, is_alone = self._shared, False
         if self._last_timeout.is_shared() or not shared.lock.acquire(timeout=self._busy_timeout):
             raise self._error("database is locked", _BUSY)
         try:
@@ -113,7 +113,13 @@ class Database:
             if self._closed:
                 raise self._error("it was closed", "Open it again, or close it later.")
             if shared.connection is None:
-                shared.connection = self._open()
+                try:
+                    shared.connection = self._open()
+                except sqlite3.OperationalError as error:
+                    is_alone = error.sqlite_errorname.startswith("SQLITE_IOERR_SHM")
+                    if not is_alone or (alone := self._open_alone()) is None:
+                        raise
+                    shared.connection = alone
             with shared.connection as connection:
                 connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
                 self._read_version(connection)  # a newer release may have upgraded it meanwhile
@@ -126,7 +132,11 @@ class Database:
                 self._last_timeout.note()
             raise self._error(error, _FIXES.get(kind, _OTHER_FIX)) from error
         finally:
-            shared.lock.release()
+            try:
+                if is_alone:
+                    shared.disconnect()
+            finally:
+                shared.lock.release()
 
     def _open(self) -> "Connection":
         try:
@@ -156,6 +166,31 @@ class Database:
             connection.close()
             raise
         return connection
+
+    def _open_alone(self) -> "Connection | None":
+        """For one transaction on a full disk, which has no room for the file that connections share.
+
+        SQLite needs none for a connection that locks all others out. `None` if the format is not there yet.
+        """
+        import sqlite3
+
+        give_up = time.monotonic() + self._busy_timeout
+        while True:
+            with ExitStack() as stack:
+                connection = stack.enter_context(closing(self._connect("rw")))
+                try:
+                    # It keeps every lock that it gets, so two that waited would wait for each other.
+                    connection.execute("PRAGMA busy_timeout = 0")
+                    connection.execute("PRAGMA locking_mode = EXCLUSIVE")
+                    if not self._has_format(connection):
+                        return None
+                    connection.execute(f"PRAGMA synchronous = {self._synchronous}")
+                    stack.pop_all()
+                    return connection
+                except sqlite3.OperationalError as error:
+                    if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > give_up:
+                        raise
+            time.sleep(_WAL_POLL)
 
     def _connect(self, mode: str) -> "Connection":
         import sqlite3
