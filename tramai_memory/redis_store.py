@@ -5,9 +5,7 @@ import secrets
 from typing import Any
 
 from tramai.core.checks import check_number
-from tramai.storage.redis import Argument, RedisStore
-
-_LONGEST_TTL = 10**12  # seconds; Redis refuses much more
+from tramai.storage.redis import LONGEST, Argument, RedisStore
 
 
 def once(write: str) -> str:
@@ -34,7 +32,7 @@ class ExpiringStore(RedisStore):
 
     def __init__(self, url_or_client: object, *, prefix: str = "tramai", ttl: float | None = None) -> None:
         check_number("ttl", ttl, optional=True)
-        self._expiry: Argument = "" if ttl is None else math.ceil(min(ttl, _LONGEST_TTL) * 1000)
+        self._expiry: Argument = "" if ttl is None else math.ceil(min(ttl, LONGEST) * 1000)
         super().__init__(url_or_client, prefix=prefix)
 
     async def _apply(self, script: str, id: str, *arguments: Argument) -> Any:

@@ -10,9 +10,9 @@ from tramai.core.checks import check_number
 from tramai.core.errors import AllowanceExceededError, ConfigurationError, StoreError
 from tramai.core.protocols.allowance import BaseAllowance, Claim
 from tramai.redis.account import Counts, open_account
-from tramai.redis.scripts import LONGEST, keep_renewing, spawn
+from tramai.redis.scripts import keep_renewing, spawn
 from tramai.resilience.allowance import check_limits, fit
-from tramai.storage.redis import Keys
+from tramai.storage.redis import LONGEST, Keys
 
 _FIRST_POLL, _SLOWEST_POLL = 0.01, 0.2  # seconds; other processes do not say when they settle
 

@@ -1,7 +1,8 @@
 """A response cache in Redis."""
 
 from tramai.core.checks import check_number
-from tramai.redis.scripts import LONGEST, PRELUDE, OptionalStore
+from tramai.redis.scripts import PRELUDE, OptionalStore
+from tramai.storage.redis import LONGEST
 
 _GET = PRELUDE + "return {redis.call('HGET', KEYS[1], 'value') or nil}"
 _PUT = f"""{PRELUDE}

@@ -6,10 +6,10 @@ import secrets
 from collections.abc import Callable
 
 from tramai.redis import scripts
-from tramai.redis.scripts import LONGEST, PRELUDE, Scripts, keep_renewing, spawn
+from tramai.redis.scripts import PRELUDE, Scripts, keep_renewing, spawn
 from tramai.resilience.breaker import CircuitBreaker
 from tramai.resilience.health import Health, Tell
-from tramai.storage.redis import Argument
+from tramai.storage.redis import LONGEST, Argument
 
 _RECENT = 0.1  # seconds
 

@@ -15,7 +15,6 @@ from tramai.resilience.health import Tell
 from tramai.storage.redis import Argument, CommandRefusedError, RedisStore, Server
 
 LEASE = 15.0  # seconds for which a dead process keeps a reservation or a probe
-LONGEST = 10**12  # seconds; Redis refuses a much longer expiry
 
 _PATIENCE = 1.0  # seconds of silence until Redis counts as down
 _TICK = 0.1

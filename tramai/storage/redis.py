@@ -17,6 +17,8 @@ from tramai.core.masking import masked
 
 Argument = str | bytes | int | float
 
+LONGEST = 10**12  # seconds; Redis refuses a much longer expiry
+
 _IN_FLIGHT = 16  # for each loop; redis-py's pools raise when they are full, where callers should wait
 _TIMEOUT = 5.0  # seconds, unless the URL gives its own
 _ONE_LOOP = "An asyncio Redis client works on one event loop only. Pass a URL or a plain client."
