@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 
 from tests.support.redis import Standalone
-from tramai import Message, StoreError
-from tramai.redis import RedisResponseCache
+from tests.support.services import Desk
+from tramai import DeadlineExceededError, Message, StoreError, TramaiEngine, with_options
+from tramai.redis import RedisAllowance, RedisResponseCache
+from tramai.testing import FakeProvider
 from tramai_memory import RedisChatMemory, RedisSessionStore
 
 TURN = [Message("user", "Hi"), Message("assistant", "Hello")]
@@ -69,6 +71,18 @@ async def test_commands_that_queue_for_a_silent_redis_fail_together():
             errors = await asyncio.gather(*(memory.load(str(n)) for n in range(200)), return_exceptions=True)
     assert all(isinstance(each, StoreError) for each in errors)
     assert sum("ahead of this one" in str(each) for each in errors) == 200 - 16
+
+
+async def test_a_deadline_holds_and_names_a_silent_redis_that_keeps_an_allowance(monkeypatch):
+    monkeypatch.setattr("tramai.redis.scripts.Scripts._reply", lambda self, task, *_: task)  # never gives up
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"redis://127.0.0.1:{silent.getsockname()[1]}?socket_timeout=60"
+        desk = TramaiEngine(FakeProvider([])).create(Desk)
+        async with asyncio.timeout(20):
+            with pytest.raises(DeadlineExceededError, match="waiting for Redis, for the counts of"):
+                await with_options(desk, allowance=RedisAllowance(url, "a", tokens=99), deadline=0.1).ask(
+                    "Hi"
+                )
 
 
 async def test_the_acl_in_the_manual_is_enough(server):

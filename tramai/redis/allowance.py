@@ -1,11 +1,14 @@
 """Tokens or money that calls in many processes draw on."""
 
 import asyncio
+import contextlib
 import secrets
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import cast
 
+from tramai.concurrency.timeouts import Timeout
 from tramai.core.checks import check_number
 from tramai.core.errors import AllowanceExceededError, ConfigurationError, StoreError
 from tramai.core.protocols.allowance import BaseAllowance, Claim
@@ -15,6 +18,7 @@ from tramai.resilience.allowance import check_limits, fit
 from tramai.storage.redis import LONGEST, Keys
 
 _FIRST_POLL, _SLOWEST_POLL = 0.01, 0.2  # seconds; other processes do not say when they settle
+_RELEASE = 0.2  # seconds that a cancelled call waits to free its reservation, which is else freed later
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,18 +84,21 @@ class RedisAllowance(BaseAllowance):
         limits = f"tokens={self._tokens}, cost={self._cost}, period={self._period}"
         return f"RedisAllowance({self._name!r}, {limits})"
 
-    async def _reserve(self, claim: Claim, *, wait: bool = True) -> tuple[Claim, object] | None:
+    async def _reserve(self, claim: Claim, on_wait: Callable[[], None] | None) -> tuple[Claim, object] | None:
         account, ticket = self._account, secrets.token_hex(12)
         try:
             held = await self._hold(ticket, claim) if account.queue.empty else None
-            if held is None and not wait:
-                return None
-            held = held or await self._wait(ticket, claim)
+            if held is None:
+                if on_wait is None:
+                    return None
+                on_wait()
+                held = await self._wait(ticket, claim)
         except StoreError as error:
             account.settle_later(ticket, 0, 0.0)  # only the reply may have been lost
             raise StoreError(f"{error} The request was not sent, as it could not be counted.") from None
         except asyncio.CancelledError:
-            await account.settle(ticket, 0, 0.0)
+            with contextlib.suppress(TimeoutError), Timeout(_RELEASE):
+                await account.settle(ticket, 0, 0.0)
             raise
         return held, (ticket, spawn(keep_renewing(lambda: account.renew(ticket, held))))
 

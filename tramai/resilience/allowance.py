@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import cast
 
@@ -54,11 +55,12 @@ class Allowance(BaseAllowance):
     def __repr__(self) -> str:
         return f"Allowance(tokens={self._tokens}, cost={self._cost})"
 
-    async def _reserve(self, claim: Claim, *, wait: bool = True) -> tuple[Claim, object] | None:
+    async def _reserve(self, claim: Claim, on_wait: Callable[[], None] | None) -> tuple[Claim, object] | None:
         if self._queue.empty and (held := self._hold(claim)):
             return held, held
-        if not wait:
+        if on_wait is None:
             return None
+        on_wait()
         async with self._queue.turn():
             while True:
                 # Listen first, so that a settlement from another thread is not missed.

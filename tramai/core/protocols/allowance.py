@@ -1,6 +1,7 @@
 """What the engine asks of an allowance, wherever its counts are kept."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 
 
@@ -30,10 +31,10 @@ class BaseAllowance(ABC):
     _order: str
 
     @abstractmethod
-    async def _reserve(self, claim: Claim, *, wait: bool = True) -> tuple[Claim, object] | None:
+    async def _reserve(self, claim: Claim, on_wait: Callable[[], None] | None) -> tuple[Claim, object] | None:
         """Hold `claim`, with fewer output tokens if less is left. Gives what is held, and a receipt.
 
-        `None` if others have reserved the room, and it may not `wait`.
+        If others have reserved the room, it calls `on_wait` and waits. With no `on_wait`, it gives `None`.
         """
 
     @abstractmethod

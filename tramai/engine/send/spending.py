@@ -2,6 +2,7 @@
 
 from asyncio import CancelledError
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from tramai.concurrency.bounded_threads import off_the_loop
@@ -20,6 +21,7 @@ _ALLOWANCE = Wait(
     "Raise the allowance or `deadline`, or set a lower `max_tokens`, so that each call reserves less.",
     behind_others=True,
 )
+_ALLOWANCE_STORE = Wait("Redis, for the counts of {}")
 _ESTIMATE = Wait("the pages of a PDF for {} to be counted")
 
 
@@ -74,8 +76,10 @@ class Spending:
                     f"{self.reserved[-1][0]!r} and {allowance!r} are nested, and would charge one count "
                     "twice. Give them different names, or use one with both limits."
                 )
-            self._limits.deadline.waits_for(_ALLOWANCE, repr(allowance))
-            if (held := await allowance._reserve(claim, wait=wait)) is None:
+            deadline, name = self._limits.deadline, repr(allowance)
+            deadline.waits_for(_ALLOWANCE_STORE, name)
+            on_wait = partial(deadline.waits_for, _ALLOWANCE, name) if wait else None
+            if (held := await allowance._reserve(claim, on_wait)) is None:
                 return False
             claim, receipt = held
             self.reserved = (*self.reserved, (allowance, receipt))
