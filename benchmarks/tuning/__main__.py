@@ -39,6 +39,7 @@ def main():
     parser.add_argument("--sizes", type=int, nargs="+", default=sizes, help="of promise; 300 is the bool")
     parser.add_argument("--runs", type=int, default=40, help="of the row drift")
     parser.add_argument("--model-cases", type=int, default=300, help="for the trial, in banking and slots")
+    parser.add_argument("--skip-trial", action="store_true", help="in slots, where it can take an hour")
     parser.add_argument("--items", type=int, default=100, help="for slots, and the untuned model in banking")
     parser.add_argument("--vectors", type=Path, help="an .npy file that keeps the embeddings between runs")
     options = parser.parse_args()

@@ -1,10 +1,12 @@
 """The rows that call the default local language model."""
 
+import json
 from statistics import mean
 
-from benchmarks.tuning.tasks import draw, weather, weather_service
+from benchmarks.tuning.tasks import draw, text, weather, weather_service
 from tramai import TramaiEngine
 from tramai.quality import evaluate, tune
+from tramai.testing import FakeProvider
 
 
 def _outcomes(service, name, cases, tunings=()):
@@ -37,17 +39,26 @@ def slots(data, options):
         weather(options.cases, "test")[: options.items],
     )
     service = weather_service()
-    with TramaiEngine() as engine:
+    with TramaiEngine(_right_with_examples(sample) if options.skip_trial else None) as engine:
         tuning = tune(engine.create(service).slots, sample, model_cases=options.model_cases)
-    yield str(tuning).splitlines()[2]
+    yield "examples are on, with no real trial" if options.skip_trial else str(tuning).splitlines()[2]
     for name, each, tunings in (
         ("Quoted and examples", service, [tuning]),
         ("neither", weather_service(str), []),
+        ("Quoted alone", service, []),
     ):
         outcomes = []
         for start in range(0, len(items), 20):  # this takes minutes, so tell how it stands
             outcomes += _outcomes(each, "slots", items[start : start + 20], tunings)
             yield f"with {name}: {_f1(outcomes)}"
+
+
+def _right_with_examples(cases):
+    """A stand-in for the model, with which a trial switches the examples on at once."""
+    expected = {text(case): json.dumps(case.expected) for case in cases}
+    return FakeProvider(
+        lambda request: expected.get(request.messages[-1].content, "?") if len(request.messages) > 6 else "?"
+    )
 
 
 def _f1(outcomes):
