@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from tests.support.clock import now, timed_engine, virtual_time
-from tests.support.server import HANG, Server
+from tests.support.server import HANG, Server, error
 from tests.support.services import Desk, collect
 from tramai import (
     ConfigurationError,
@@ -137,6 +137,23 @@ async def test_an_outage_that_lasts_stops_the_batch(failure, seconds):
             outcomes.append(outcome)
     assert len(outcomes) == len(taken) < 12
     assert seconds <= now() - started < seconds + 5
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        error(401),
+        error(400, details=[{"reason": "API_KEY_INVALID"}]),
+        error(403, "The security token included in the request is expired"),
+    ],
+)
+async def test_a_bad_key_stops_the_batch_however_its_vendor_says_so(refusal):
+    taken = []
+    with Server(refusal) as server:
+        async with TramaiEngine(OpenAIProvider(base_url=server.url, api_key="k"), model="m") as engine:
+            with pytest.raises(ProviderError, match="batch stopped"):
+                await collect(batch(engine.create(Desk).ask, numbers(taken, 100), concurrency=4))
+    assert len(taken) < 12
 
 
 @pytest.mark.parametrize(("status", "concurrency"), [(500, 1), (500, 8), (503, 1), (503, 8)])

@@ -73,6 +73,7 @@ def _outage(outcome: Outcome) -> ProviderError | None:
         if error.__cause__ is None and error.report is not None and not error.report.attempts:
             return ProviderError("The deadline passed in a queue.", retryable=True)
         error = error.__cause__
-    if isinstance(error, ProviderError) and (error.retryable or error.out_of_quota or error.status == 401):
-        return error
-    return None
+    if not isinstance(error, ProviderError):
+        return None
+    is_bad_key = error.status == 401 or error._is_bad_key
+    return error if error.retryable or error.out_of_quota or is_bad_key else None

@@ -65,6 +65,8 @@ class ProviderError(TramaiError):
     _was_accepted: bool | None = None
     # Trying this route again cannot help, and the route is not at fault, but the next may take the request.
     _suits_another_route = False
+    # The credentials were refused, though not with the usual 401: Gemini sends a 400, and Bedrock a 403.
+    _is_bad_key = False
 
     def __init__(
         self,

@@ -39,6 +39,7 @@ _PERMANENT_CODE = re.compile(
     "|policy|content_filter|image|mismatch"
 )
 _FILTER_CODE = re.compile("content_?(filter|policy)|policy_?violation|bio_policy|cyber_policy|moderation")
+_BAD_KEY = re.compile(r"security token included in the request is (invalid|expired)")  # at AWS
 _FILTER_TEXT = re.compile("blocked by (our )?content filter|flagged as potentially violating")
 _FULL_CONTEXT = re.compile(
     "context_length_exceeded|exceed_context_size|maximum context length|reduce the length of the messages"
@@ -112,6 +113,8 @@ def _error(message: str, said: _Said, retryable: bool | None) -> ProviderError:
     )
     if is_too_large:
         error._suits_another_route = True
+    if _BAD_KEY.search(text) or "api_key_invalid" in codes:
+        error._is_bad_key = True
     return error
 
 
@@ -157,6 +160,7 @@ def _describe(error: Any) -> _Said:
     notes = [each for each in details if isinstance(each, dict)] if isinstance(details, list) else []
     if any("PerDay" in str(note.get("violations")) for note in notes):
         fields.append(_DAILY_QUOTA)
+    fields += [note["reason"] for note in notes if note.get("reason") == "API_KEY_INVALID"]
     delays = (re.fullmatch(r"(\d{1,9}(\.\d+)?)s", str(note.get("retryDelay"))) for note in notes)
     wait = next((float(delay[1]) for delay in delays if delay), None)
     metadata = metadata if isinstance(metadata, dict) else {}  # OpenRouter's
