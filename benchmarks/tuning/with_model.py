@@ -45,7 +45,6 @@ def slots(data, options):
     for name, each, tunings in (
         ("Quoted and examples", service, [tuning]),
         ("neither", weather_service(str), []),
-        ("Quoted alone", service, []),
     ):
         outcomes = []
         for start in range(0, len(items), 20):  # this takes minutes, so tell how it stands

@@ -34,8 +34,9 @@ async def test_a_repair_suggests_null_for_invented_quotes_and_the_model_decides(
     reply = '[{"city": "Oslo", "country": "Norway", "price": 1.10}, {"city": "Rome", "country": "Norway"}]'
     value, correction = await repaired("Oslo, NO", reply, '[{"city": "Oslo", "country": "NO"}]')
     assert value == [Place(city="Oslo", country="NO")]
+    assert correction.startswith("country, city: not a quote")
     assert correction.endswith(
-        'answer:\n[{"city": "Oslo", "country": null, "price": 1.10}, {"city": null, "country": null}]'
+        'exactly:\n[{"city": "Oslo", "country": null, "price": 1.10}, {"city": null, "country": null}]'
     )
 
 

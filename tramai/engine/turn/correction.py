@@ -14,25 +14,23 @@ _LONGEST_SUGGESTION = 2000  # characters; it repeats the whole reply
 
 
 def correction_for(output: Output, reply: str, error: ValueError) -> str:
-    text = f"{_BEFORE_REASON}{error}{_AFTER_REASON}"
-    if suggestion := _without_false_quotes(output, reply, error):
-        text += f" If the input has no such passage, answer:\n{suggestion}"
-    return text
+    return _suggestion(output, reply, error) or f"{_BEFORE_REASON}{error}{_AFTER_REASON}"
 
 
 def reason_in(correction: str) -> str:
     return correction.removeprefix(_BEFORE_REASON).removesuffix(_AFTER_REASON)
 
 
-def _without_false_quotes(output: Output, reply: str, error: ValueError) -> str | None:
-    """`reply` with null for each invented quote, if those are its only faults and null is allowed there.
+def _suggestion(output: Output, reply: str, error: ValueError) -> str | None:
+    """Offers `reply` with null for each invented quote, if those are its only faults and null is allowed.
 
-    A small model that is only told its mistake makes it again. This is a suggestion, and never the answer.
+    A small model that is only shown its mistake makes it again. The model still writes the answer itself.
     """
     cause = error.__cause__
     if not output.quotes or not isinstance(cause, ValidationError) or len(reply) > _LONGEST_SUGGESTION:
         return None
-    for problem in cause.errors(include_url=False):
+    problems = cause.errors(include_url=False)
+    for problem in problems:
         path = problem["loc"]
         is_false_quote = isinstance(problem.get("ctx", {}).get("error"), NotAQuote)
         if not (is_false_quote and path and output.reader.takes_null(path)):
@@ -42,4 +40,8 @@ def _without_false_quotes(output: Output, reply: str, error: ValueError) -> str 
         reply, found = re.subn(rf"({key}\s*:\s*){quote}", r"\1null", reply, count=1)
         if not found:
             return None
-    return reply
+    fields = ", ".join(dict.fromkeys(str(problem["loc"][-1]) for problem in problems))
+    return (
+        f"{fields}: not a quote from the input. "
+        f"Unless the input has a better passage, repeat this answer exactly:\n{reply}"
+    )
