@@ -15,7 +15,8 @@ Ints = NDArray[np.intp]
 def unit(vectors: ArrayLike) -> NDArray[np.float32]:
     """Each vector at length 1, so that a dot product is a cosine."""
     array = np.asarray(vectors, dtype=np.float64)
-    return (array / np.maximum(np.linalg.norm(array, axis=-1, keepdims=True), 1e-30)).astype(np.float32)  # type: ignore[no-any-return]
+    lengths = np.maximum(np.linalg.norm(array, axis=-1, keepdims=True), 1e-30)
+    return np.asarray(array / lengths, dtype=np.float32)
 
 
 def label_numbers(answers: Sequence[Any], labels: Sequence[Any]) -> Ints:
