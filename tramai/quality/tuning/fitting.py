@@ -46,7 +46,10 @@ def fit(vectors: Floats, labels: Ints) -> Classifier:
         # A rough fit, or one with few cases for each label, is tested like any other.
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")
-        model = LogisticRegression(C=_INVERSE_PENALTY, max_iter=200).fit((vectors - centre) * scale, labels)
+        # Heavier cases are a lighter penalty. Its own parameter is named differently from scikit-learn 1.10.
+        model = LogisticRegression(max_iter=200).fit(
+            (vectors - centre) * scale, labels, sample_weight=np.full(len(labels), _INVERSE_PENALTY)
+        )
     weights, bias = model.coef_ * scale, model.intercept_
     if len(weights) == 1:  # for two labels it gives only the second's odds
         weights, bias = np.vstack([0 * weights, weights]), np.append(0, bias)
