@@ -162,6 +162,7 @@ def test_a_saved_evaluation_loads_whole_with_a_line_for_each_case(tmp_path):
     result.save(path := tmp_path / "new" / "a.json")
     loaded = Evaluation.load(path)
     assert (loaded.score, loaded.fields, str(loaded)) == (result.score, result.fields, str(result))
+    assert loaded.latency == result.latency
     assert [each.case for each in loaded.outcomes] == cases
     assert isinstance(loaded.outcomes[1].error, StructuredOutputError)
     assert sum('"arguments"' in line for line in path.read_text("utf-8").splitlines()) == 2

@@ -77,7 +77,7 @@ def evaluate(
         trivial=trivial,
         usage=sum((each.total_usage for each in reports), NO_USAGE),
         cost=total_cost(each.total_cost for each in reports),
-        latency=statistics.median(each.duration for each in reports),
+        latency=round(statistics.median(each.duration for each in reports), 6),
     )
     return Evaluation(measured)
 

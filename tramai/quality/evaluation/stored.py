@@ -58,7 +58,7 @@ def save(measured: Measurement, path: Path) -> None:
         "left_out": measured.left_out,
         "usage": asdict(measured.usage),
         "cost": measured.cost,
-        "latency": round(measured.latency, 4),
+        "latency": measured.latency,
     }
     parts = [f'  "{name}": {_line(value)}' for name, value in head.items()]
     for name, items in (("held", sorted(measured.held)), ("cases", map(_written, measured.rows))):
