@@ -122,9 +122,10 @@ class Router:
 
         if not isinstance((host := self._host(name)).provider, LocalProvider):
             return host
-        embedder = Host("local", LocalEmbedder(), self._policies)
-        with STATE_LOCK:
-            self._local_embedder = self._local_embedder or embedder
+        if self._local_embedder is None:
+            embedder = Host("local", LocalEmbedder(), self._policies)
+            with STATE_LOCK:
+                self._local_embedder = self._local_embedder or embedder
         return self._local_embedder
 
     def _route(self, host: Host, model: str, *, own_key: bool) -> Route:
