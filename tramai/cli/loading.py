@@ -11,11 +11,10 @@ from typing import Any, cast
 
 from pydantic_core import from_json
 
-from tramai.core.checks import suggest
+from tramai.core.checks import a_type, described, suggest
 from tramai.core.errors import ConfigurationError, TramaiError
 from tramai.engine.engine import TramaiEngine
 from tramai.flow import Flow
-from tramai.flow.define.wording import described, with_article
 from tramai.flow.spec.files import YAML_SUFFIXES
 from tramai.flow.values import Codec
 
@@ -118,7 +117,7 @@ def imported(reference: str, kind: type) -> Any:
         others = [each for each, value in vars(module).items() if isinstance(value, kind) and each[0] != "_"]
         raise ConfigurationError(f"The module {module_name} has no {name!r}. {suggest(name, others)}")
     if not isinstance(found := getattr(module, name), kind):
-        raise ConfigurationError(f"{reference} must be {with_article(kind)}, not {described(found)}.")
+        raise ConfigurationError(f"{reference} must be {a_type(kind)}, not {described(found)}.")
     return found
 
 

@@ -89,3 +89,8 @@ def a_type(kind: type) -> str:
     if kind.__module__ != "builtins" and hasattr(builtins, name):  # numpy's `bool` is not Python's
         name = f"{kind.__module__}.{name}"
     return f"an {name}" if re.match(r"(?i)_*([aeio]|u(?!s|ni|r|ui))", name) else f"a {name}"
+
+
+def described(value: object) -> str:
+    """What kind of thing a wrong value is. Its own text may be a user's data, or a URL with a password."""
+    return f"the class {value.__name__}" if isinstance(value, type) else a_type(type(value))

@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from tramai.core.checks import suggest
+from tramai.core.checks import a_type, suggest
 from tramai.core.errors import ConfigurationError
 from tramai.engine.engine import TramaiEngine
 from tramai.flow.define.graph import Graph
-from tramai.flow.define.wording import with_article
 from tramai.flow.deploys import identity
 from tramai.flow.events import Event
 from tramai.flow.flow import Flow
@@ -71,9 +70,7 @@ class Catalog:
         if graph not in self._services:
             kinds = list(dict.fromkeys(graph.services()))
             if self._engine is None and kinds:
-                raise ConfigurationError(
-                    f"A stage needs {with_article(kinds[0])}. Give the runner an engine."
-                )
+                raise ConfigurationError(f"A stage needs {a_type(kinds[0])}. Give the runner an engine.")
             engine = self._engine
             self._services[graph] = {
                 kind: engine if kind is TramaiEngine else engine.create(kind) for kind in kinds if engine

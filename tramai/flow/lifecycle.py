@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from tramai.core.checks import suggest
+from tramai.core.checks import described, suggest
 from tramai.core.errors import ConfigurationError
 from tramai.flow.define.graph import Graph
-from tramai.flow.define.wording import described
 from tramai.flow.deploys import answer_codec, check_same_flow, identity
 from tramai.flow.events import RECORDINGS, Event
 from tramai.flow.results import (

@@ -4,13 +4,12 @@ import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any
 
-from tramai.core.checks import check_number
+from tramai.core.checks import check_number, described
 from tramai.core.errors import ConfigurationError
 from tramai.engine.engine import TramaiEngine
 from tramai.flow import deploys, lifecycle
 from tramai.flow.as_tool import flow_tool
 from tramai.flow.catalog import Catalog
-from tramai.flow.define.wording import described
 from tramai.flow.deploys import Compatibility
 from tramai.flow.events import Event, Recording
 from tramai.flow.execute import children

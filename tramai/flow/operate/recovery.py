@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 from tramai.concurrency.threads import resolved
 from tramai.core import logs
 from tramai.core.backoff import doubling
+from tramai.core.checks import described
 from tramai.core.errors import ConfigurationError, StoreError
-from tramai.flow.define.wording import described
 from tramai.flow.results import RunBusyError, RunResult
 from tramai.flow.stores.base import RunKey, RunStore, RunSummary
 from tramai.service.options import Options, applied

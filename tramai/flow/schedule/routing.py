@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from tramai.core.checks import described
 from tramai.flow.context import StageContext
 from tramai.flow.define.graph import Edge, Vertex
 from tramai.flow.define.nodes import Node
-from tramai.flow.define.wording import described
 from tramai.flow.results import Failure
 from tramai.flow.values import Json, as_json, copied, restored, stored
 

@@ -5,8 +5,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from tramai.core.checks import a_type
 from tramai.core.errors import ConfigurationError
-from tramai.flow.define.wording import with_article
 from tramai.flow.spec.mistakes import Mistakes, shown, within
 from tramai.flow.values import Json
 
@@ -84,7 +84,7 @@ class _Copier:
             place,
             "A number must be finite, and fit in 64 bits."
             if type(value) in (int, float)
-            else f"{with_article(type(value)).replace('a', 'A', 1)} is not JSON. "
+            else f"{a_type(type(value)).replace('a', 'A', 1)} is not JSON. "
             "Pass functions in stages=, and types as schemas.",
         )
         return None

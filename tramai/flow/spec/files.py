@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
+from tramai.core.checks import described
 from tramai.core.errors import ConfigurationError
 from tramai.core.extras import require
-from tramai.flow.define.wording import described
 from tramai.flow.spec.document import MAX_SIZE, over
 
 YAML_SUFFIXES = (".yaml", ".yml")
